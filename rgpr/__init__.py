@@ -1,0 +1,55 @@
+"""Uncertainty for trained ReLU networks that holds far from the training data.
+
+base = rgpr.LastLayerLaplace(network).fit(train)
+model = rgpr.RGPR(base).fit(train)
+model.predict(x).probs
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rgpr import kernels, metrics
+from rgpr.posteriors.base import BaseMethod
+from rgpr.posteriors.dropout import MCDropout
+from rgpr.posteriors.ensemble import Ensemble
+from rgpr.posteriors.interop import from_laplace
+from rgpr.posteriors.kronecker import KroneckerLaplace
+from rgpr.posteriors.last_layer import LastLayerLaplace
+from rgpr.posteriors.point import PointEstimate
+from rgpr.posteriors.swag import SWAG
+from rgpr.posteriors.temperature import TemperatureScaling
+from rgpr.prediction import Gaussian, Prediction, Samples
+from rgpr.residual.model import RGPR
+from rgpr.storage import load
+
+__version__ = "0.1.0"
+__all__ = [
+    "RGPR",
+    "SWAG",
+    "BaseMethod",
+    "Ensemble",
+    "Gaussian",
+    "KroneckerLaplace",
+    "LastLayerLaplace",
+    "MCDropout",
+    "PointEstimate",
+    "Prediction",
+    "Samples",
+    "TemperatureScaling",
+    "from_laplace",
+    "kernels",
+    "load",
+    "metrics",
+]
+
+if TYPE_CHECKING:
+    from rgpr import gp as gp
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Import `rgpr.gp`, and with it GPyTorch, on first use."""
+        if name == "gp":
+            return import_module("rgpr.gp")
+        raise AttributeError(f"module 'rgpr' has no attribute {name!r}")

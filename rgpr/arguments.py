@@ -1,0 +1,42 @@
+"""Checks of arguments, with errors that say what would have been valid."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+
+def suggest(name: object, valid: Collection[str]) -> str:
+    """A sentence with the valid name nearest to `name`, and all of them if they are few."""
+    nearest = difflib.get_close_matches(str(name), valid, n=1, cutoff=0.0)
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else ""
+    return f"{hint} Valid: {', '.join(valid) or 'none'}.".strip() if len(valid) <= 12 else hint
+
+
+def choice(what: str, value: str, valid: Collection[str]) -> str:
+    """Return `value` if it is one of `valid`."""
+    if not isinstance(value, str) or value not in valid:
+        raise ValueError(f"Unknown {what} {value!r}. {suggest(value, valid)}")
+    return value
+
+
+def positive(what: str, value: Any, *, or_zero: bool = False) -> float:
+    """Return `value` as a float if it is finite and positive."""
+    try:
+        number = math.nan if isinstance(value, str | bool) else float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not math.isfinite(number) or number < 0 or (number == 0 and not or_zero):
+        kind = "non-negative" if or_zero else "positive"
+        raise ValueError(f"{what} must be a finite, {kind} number, not {value!r}.")
+    return number
+
+
+def count(what: str, value: Any, minimum: int = 1) -> int:
+    """Return `value` if it is an integer of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise ValueError(f"{what} must be an integer of at least {minimum}, not {value!r}.")
+    return int(value)

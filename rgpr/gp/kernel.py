@@ -1,0 +1,20 @@
+"""The double-sided cubic spline kernel for GPyTorch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gpytorch
+from torch import Tensor
+
+from rgpr.kernels import dscs_gram, one_sided, spline_sum
+
+
+class DSCSKernel(gpytorch.kernels.Kernel):  # type: ignore[misc]
+    """`rgpr.kernels.dscs` at σ² = 1. Wrap it in a `ScaleKernel` to learn σ²."""
+
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        """The Gram matrix of (..., n, d) and (..., m, d), or its diagonal."""
+        if params.get("last_dim_is_batch"):
+            x1, x2 = x1.mT[..., None], x2.mT[..., None]
+        return spline_sum(*one_sided(x1, x2)) if diag else dscs_gram(x1, x2)

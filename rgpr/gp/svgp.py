@@ -1,0 +1,78 @@
+"""The sparse variational GP (Hensman et al., 2015)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from rgpr import batches
+from rgpr.arguments import choice, count
+from rgpr.gp.variational import GPLayer, Marginals, VariationalMethod, rbf, spread
+from rgpr.likelihoods import LIKELIHOODS
+
+
+class SVGP(VariationalMethod):
+    """One GP per output with an RBF kernel on the standardised inputs, and no network.
+
+    RGPR can tap only its input. The inducing points start as training rows, and a saved model
+    contains them.
+
+    Args:
+        likelihood: "classification" or "regression".
+        inducing_points: How many.
+    """
+
+    _ARGUMENTS = ("likelihood", "inducing_points")
+    _device = torch.device("cpu")
+
+    def __init__(self, likelihood: str = "classification", *, inducing_points: int = 50) -> None:
+        if isinstance(likelihood, nn.Module):
+            raise TypeError("SVGP takes no network. For a GP on a network, use SVDKL or BNO.")
+        self.likelihood = choice("likelihood", likelihood, LIKELIHOODS)
+        self.inducing_points = count("inducing_points", inducing_points)
+
+    @property
+    def mean_network(self) -> None:
+        """There is none."""
+        return None
+
+    def _sample(self, data: batches.Data, generator: torch.Generator) -> tuple[int, Tensor, Tensor]:
+        def sizes() -> Iterator[int]:
+            for _, y in self.examples(data):
+                yield y.shape[1] if y.is_floating_point() else max(2, int(y.max()) + 1)
+
+        self._output_size = max(sizes())
+        return super()._sample(data, generator)
+
+    def _lay_out(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
+        assert self._output_size is not None
+        x = x.reshape(len(x), -1).double()
+        # Features of a table get their own scales; an image's near-constant pixels must not.
+        scale = spread(x) if len(self._row_shape(x)) == 1 else spread(x.flatten())
+        regression, ones = y.is_floating_point(), torch.ones(self._output_size).double()
+        return {
+            "shift": x.mean(dim=0),
+            "scale": scale,
+            "inducing": (x[: self.inducing_points] - x.mean(dim=0)) / scale,
+            "offset": y.mean(dim=0) if regression else 0 * ones,
+            "spread": spread(y) if regression else ones,
+        }
+
+    def _build(self) -> nn.ModuleDict:
+        inducing, size = self._layout["inducing"], len(self._layout["spread"])
+        return nn.ModuleDict({"gp": GPLayer(rbf(inducing), inducing, size, movable=True)})
+
+    def _marginals(self, x: Tensor) -> Marginals:
+        shift, scale, offset, size = (
+            self._exact(self._layout[name]) for name in ("shift", "scale", "offset", "spread")
+        )
+        mean, variance = self._gp.marginals((self._exact(x).reshape(len(x), -1) - shift) / scale)
+        return Marginals(offset + size * mean, size.square() * variance)
+
+    def _move(self, device: torch.device) -> None:
+        self._device = device
+
+    def _networks(self) -> list[nn.Module]:
+        return []

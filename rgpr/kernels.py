@@ -1,0 +1,121 @@
+"""The covariance functions of infinitely many ReLU features."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from rgpr.arguments import count, positive
+
+__all__ = ["cubic_spline", "dscs", "dscs_diagonal", "relu_features"]
+
+_CHUNK = 2**16  # elements in a temporary of `dscs`, unless x2 itself is larger
+
+
+def cubic_spline(x1: Tensor, x2: Tensor, variance: float = 1.0, *, start: float = 0.0) -> Tensor:
+    """The one-sided cubic spline kernel, σ²·m²(3M − m)/6.
+
+    m and M are the smaller and the larger distance to the right of `start`, and the kernel is
+    zero to its left.
+
+    Args:
+        x1: Points on the line, (n,) or (n, 1).
+        x2: Points on the line, (m,) or (m, 1).
+        variance: σ².
+        start: The position of the leftmost ReLU, the paper's c_min.
+
+    Returns:
+        The Gram matrix, (n, m).
+    """
+    return dscs((_line(x1) - start).relu(), (_line(x2) - start).relu(), variance)
+
+
+def dscs(x1: Tensor, x2: Tensor, variance: float = 1.0) -> Tensor:
+    """The double-sided cubic spline kernel (eq. 3), in O(n·m) memory.
+
+    Each coordinate gives σ²·m²(3M − m)/6, with m and M the smaller and the larger absolute value,
+    or zero if the signs differ. The kernel is the mean over coordinates.
+
+    Args:
+        x1: Points, (n, d).
+        x2: Points, (m, d).
+        variance: σ².
+
+    Returns:
+        The Gram matrix, (n, m).
+    """
+    x1, x2 = _points(x1), _points(x2)
+    if x1.shape[1] != x2.shape[1]:
+        raise ValueError(f"x1 has {x1.shape[1]} coordinates and x2 {x2.shape[1]}: they must agree.")
+    return positive("variance", variance, or_zero=True) * dscs_gram(x1, x2)
+
+
+def dscs_gram(x1: Tensor, x2: Tensor) -> Tensor:
+    """`dscs` at σ² = 1 for batches, (..., n, d) and (..., m, d), a few rows at a time."""
+    x1, x2 = one_sided(x1, x2)
+    rows = x1[..., :, None, :].split(max(1, _CHUNK // max(1, x2.numel())), dim=-3)
+    return torch.cat([spline_sum(chunk, x2[..., None, :, :]) for chunk in rows], dim=-2)
+
+
+def one_sided(x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
+    """Positive and negative parts as separate coordinates, scaled so that sums become means."""
+    scale = (6 * x1.shape[-1]) ** (-1 / 3)
+    if (x1 < 0).any() or (x2 < 0).any():  # pixels never are, which halves the work
+        x1, x2 = (torch.cat([x, -x], dim=-1).relu() for x in (x1, x2))
+    return scale * x1, scale * x2
+
+
+def spline_sum(a: Tensor, b: Tensor) -> Tensor:
+    """Σ m²(3M − m) over the last axis, for the results of `one_sided`."""
+    small = torch.minimum(a, b)
+    return 3 * torch.linalg.vecdot(small * small, (a + b).sub_(small, alpha=4 / 3))  # type: ignore[no-any-return]
+
+
+def dscs_diagonal(x: Tensor, variance: float = 1.0) -> Tensor:
+    """The diagonal of `dscs(x, x)`, σ²·mean(|x|³)/3: (n, d) to (n,)."""
+    x = _points(x)
+    return x.abs().pow(3).mean(dim=1) * (positive("variance", variance, or_zero=True) / 3)
+
+
+def relu_features(
+    x: Tensor, num_features: int, variance: float = 1.0, *, limit: float = 5.0
+) -> Tensor:
+    """Finitely many ReLU features Φ, whose ΦΦᵀ tends to `dscs` within ±`limit` (eq. 9).
+
+    For each coordinate, `num_features` ReLUs point right and as many point left. Their kinks are
+    spaced evenly from 0 to ±`limit`, and each is scaled by √(σ²·limit / (num_features·d)).
+
+    Args:
+        x: Points, (n, d).
+        num_features: K, the number of ReLUs on each side.
+        variance: σ².
+        limit: The position of the outermost kink, the paper's c_max.
+
+    Returns:
+        Φ, (n, 2·d·K).
+    """
+    x = _points(x)
+    size, limit = count("num_features", num_features), positive("limit", limit)
+    kinks = torch.linspace(0, limit, size, dtype=x.dtype, device=x.device)
+    features = (torch.cat([x, -x], dim=1)[..., None] - kinks).relu().flatten(1)
+    weight = positive("variance", variance, or_zero=True) * limit / (size * x.shape[1])
+    return features * math.sqrt(weight)
+
+
+def _points(x: Tensor) -> Tensor:
+    x = torch.as_tensor(x)
+    if x.ndim != 2 or x.shape[1] == 0:
+        raise ValueError(
+            f"Points must have shape (n, d), not {tuple(x.shape)}: "
+            "use x[:, None] for scalars and x.flatten(1) for images."
+        )
+    return x if x.is_floating_point() else x.double()
+
+
+def _line(x: Tensor) -> Tensor:
+    x = torch.as_tensor(x)
+    if x.ndim not in (1, 2) or x.numel() != len(x):
+        raise ValueError(f"cubic_spline takes scalars, (n,), not {tuple(x.shape)}: see dscs.")
+    return _points(x.reshape(len(x), 1))

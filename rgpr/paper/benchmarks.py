@@ -1,0 +1,50 @@
+"""Measuring time and memory for the speed notebook."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from itertools import accumulate
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+Job = Callable[[], object]
+
+
+def ratios(reference: Job, jobs: Mapping[str, Job], rounds: int) -> dict[str, float]:
+    """Each job's time as a multiple of the reference's: the median over interleaved rounds.
+
+    Every job is timed between two runs of the reference, so a slow spell of the machine cancels.
+    A first, untimed run of each warms the caches.
+    """
+    found: dict[str, list[float]] = {name: [] for name in jobs}
+    for job in (reference, *jobs.values()):
+        job()
+    for _ in range(rounds):
+        for name, job in jobs.items():
+            before, during, after = _seconds(reference), _seconds(job), _seconds(reference)
+            found[name].append(2 * during / (before + after))
+    return {name: statistics.median(values) for name, values in found.items()}
+
+
+def _seconds(job: Job) -> float:
+    """The mean time of a call, over as many as fill 50 ms."""
+    calls, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < 0.05 or not calls:
+        job()
+        if torch.accelerator.is_available():
+            torch.accelerator.synchronize()
+        calls += 1
+    return elapsed / calls
+
+
+def peak_megabytes(job: Job) -> float:
+    """The most memory that `job`'s tensors take at once, on all devices, beyond what existed."""
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=True) as trace:
+        job()
+    assert trace.profiler is not None and trace.profiler.kineto_results is not None
+    events = [e for e in trace.profiler.kineto_results.events() if e.name() == "[memory]"]
+    changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+    return float(max(accumulate(changes, initial=0))) / 1e6

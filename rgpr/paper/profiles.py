@@ -1,0 +1,56 @@
+"""The three sizes at which every experiment runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from rgpr.arguments import choice
+from rgpr.paper.recipes import Recipe
+
+TOY_CLASSIFIER = Recipe("mlp", width=20, epochs=100, lr=1e-2)
+TOY_REGRESSOR = Recipe("mlp", width=20, epochs=600, lr=1e-2)
+
+_CPU_EPOCHS = {
+    "resnet18": {"cifar10": 20, "svhn": 40, "cifar100": 30},
+    "densenet121": {"cifar10": 8, "svhn": 20, "cifar100": 16},
+}
+
+
+@dataclass(frozen=True)
+class Profile:
+    """How much work an experiment does."""
+
+    name: str
+    test_rows: int | None  # on which all methods are compared; None for the whole test set
+    rotated_rows: int | None  # the same, for each angle of rotation
+    members: int  # networks in an ensemble
+    swag_epochs: int
+    snapshots_per_epoch: int
+    statistics_batches: int | None  # on which SWAG refits BatchNorm
+    gp_rows: int | None  # training rows of the variational GPs
+    gp_epochs: int
+
+    def recipe(self, dataset: str, architecture: str = "auto", seed: int = 0) -> Recipe:
+        """How this profile trains a classifier for `dataset`."""
+        valid = ["lenet"] if dataset == "mnist" else ["resnet18", "densenet121"]
+        choice(f"architecture for {dataset}", architecture, ["auto", *valid])
+        architecture = valid[0] if architecture == "auto" else architecture
+        if self.name == "quick":
+            return Recipe("lenet", width=12, epochs=8, lr=3e-3, batch_size=64, shift=1, seed=seed)
+        if architecture == "lenet":
+            full = Recipe("lenet", width=32, epochs=100, schedule="steps", shift=2, seed=seed)
+            small = replace(full, epochs=6)
+        else:
+            resnet = architecture == "resnet18"
+            full = Recipe(architecture, 64 if resnet else 12, 100, "sgd", 0.1, "steps", shift=4)
+            full = replace(full, flip=dataset != "svhn", seed=seed)
+            epochs = _CPU_EPOCHS[architecture][dataset]
+            small = replace(full, width=16 if resnet else 4, epochs=epochs, batch_size=64)
+        return full if self.name == "paper" else replace(small, schedule="cosine", bfloat16=True)
+
+
+PROFILES = {
+    "quick": Profile("quick", 1000, 200, 3, 2, 10, 10, gp_rows=None, gp_epochs=2),
+    "cpu": Profile("cpu", 2000, 1000, 3, 2, 10, 50, gp_rows=10_000, gp_epochs=3),
+    "paper": Profile("paper", None, None, 5, 50, 1, None, gp_rows=None, gp_epochs=100),
+}

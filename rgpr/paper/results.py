@@ -1,0 +1,130 @@
+"""The results format that every notebook writes, described in docs/formats.md."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+import rgpr
+from rgpr.arguments import choice, count
+from rgpr.files import write_atomically
+from rgpr.paper import environment
+from rgpr.paper.profiles import PROFILES
+
+VERSION = 1
+COLUMNS = {
+    "format_version": int,
+    "notebook": str,
+    "experiment": str,
+    "method": str,
+    "variant": str,
+    "inputs": str,
+    "x": float,
+    "metric": str,
+    "value": float,
+    "data": str,
+    "network": str,
+    "data_fingerprint": str,
+    "parameters": str,
+    "versions": str,
+    "device": str,
+    "time": str,
+}
+
+
+class Run:
+    """One execution of a notebook: its profile, its device and its measurements."""
+
+    def __init__(
+        self, notebook: str, out: str, *, profile: str, device: str, seed: int, **parameters: object
+    ) -> None:
+        self.profile = PROFILES[choice("profile", profile, PROFILES)]
+        self.device, self.seed = environment.choose_device(device), count("seed", seed, minimum=0)
+        self.path = Path(out).expanduser() / f"{notebook}.csv"
+        self.path.parent.mkdir(parents=True, exist_ok=True)  # fails now, not after hours
+        parameters = {"profile": profile, "seed": seed, "device": device, **parameters}
+        versions = {"rgpr": rgpr.__version__, "python": platform.python_version()}
+        versions |= {name: metadata.version(name) for name in ("torch", "numpy", "gpytorch")}
+        self._rows: list[dict[str, object]] = []
+        self._context: dict[str, object] = {
+            "format_version": VERSION,
+            "notebook": notebook,
+            "parameters": json.dumps(parameters, ensure_ascii=False),
+            "versions": " ".join(f"{name}={version}" for name, version in versions.items()),
+            "device": _describe(self.device),
+        }
+        self.using("none", "none")
+
+    def using(self, data: str, network: str, fingerprint: str = "") -> None:
+        """Name what the next measurements are really made on."""
+        self._context |= {"data": data, "network": network, "data_fingerprint": fingerprint}
+
+    def record(
+        self,
+        experiment: str,
+        method: str,
+        variant: str = "",
+        *,
+        inputs: str = "",
+        x: float = float("nan"),
+        **metrics: float | torch.Tensor,
+    ) -> None:
+        """Add one row per metric, and rewrite the file, so that a later failure loses nothing."""
+        row = {"experiment": experiment, "method": method, "variant": variant, "inputs": inputs}
+        time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        for metric, value in metrics.items():
+            measured = {"x": float(x), "metric": metric, "value": float(value), "time": time}
+            self._rows.append(self._context | row | measured)
+        write_atomically(self.path, self.results.to_csv(index=False, lineterminator="\n").encode())
+
+    @property
+    def results(self) -> pd.DataFrame:
+        """The measurements so far."""
+        return pd.DataFrame(self._rows, columns=list(COLUMNS))
+
+
+def read(path: str | os.PathLike[str]) -> pd.DataFrame:
+    """Read a results file of this or an earlier version."""
+    try:
+        frame = pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig")
+        newest = max(map(int, frame["format_version"]), default=VERSION)
+        if newest <= VERSION:
+            numbers = {name: frame[name].replace("", "nan").map(float) for name in ("x", "value")}
+            return frame.assign(**numbers)[list(COLUMNS)].astype(COLUMNS)
+    except (KeyError, ValueError) as error:
+        raise ValueError(
+            f"{path} is not a results file as a notebook writes it ({error}). If it was saved "
+            "again from a spreadsheet, use the original, or run the notebook again."
+        ) from error
+    raise ValueError(f"{path} has format version {newest}, newer than {VERSION}: upgrade rgpr.")
+
+
+def recorded(notebook: str) -> pd.DataFrame:
+    """The committed cpu-profile runs of a notebook."""
+    paths = sorted((environment.NOTEBOOKS / "results").glob(f"{notebook}*.csv"))
+    if not paths:
+        raise FileNotFoundError(f"notebooks/results has no recorded run of {notebook}.")
+    return pd.concat(map(read, paths), ignore_index=True)
+
+
+def published(table: str, dataset: str) -> pd.DataFrame:
+    """The RGPR paper's numbers for one data set, as fractions."""
+    frame = pd.read_csv(Path(__file__).with_name("published.csv"), keep_default_na=False)
+    frame = frame[(frame["table"] == table) & (frame["dataset"] == dataset)]
+    return frame.assign(value=frame["percent"] / 100)
+
+
+def _describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"cuda ({torch.cuda.get_device_name(device)})"
+    if device.type == "cpu":
+        name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+        return f"cpu ({name}; threads: {torch.get_num_threads()})"
+    return device.type

@@ -1,0 +1,23 @@
+"""The plain network."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from rgpr.posteriors.base import BaseMethod
+from rgpr.prediction import Gaussian
+
+
+class PointEstimate(BaseMethod):
+    """The network as it is, with no uncertainty over its weights (MAP).
+
+    Args:
+        network: A trained network that returns logits or regression outputs.
+        likelihood: "classification" or "regression".
+    """
+
+    single_pass = True
+
+    def outputs(self, x: Tensor, samples: int | None, seed: int) -> Gaussian:
+        """The network's outputs, with zero variance."""
+        return Gaussian(self.forward(x))

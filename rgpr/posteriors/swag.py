@@ -1,0 +1,266 @@
+"""SWA-Gaussian (Maddox et al., 2019)."""
+
+from __future__ import annotations
+
+import math
+from itertools import count as counting
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from rgpr import batches, training
+from rgpr.arguments import count, positive
+from rgpr.likelihoods import class_logits
+from rgpr.network import forward, require_module, trainable_copy
+from rgpr.posteriors.base import BaseMethod
+from rgpr.precision import single
+from rgpr.prediction import Samples
+
+
+class SWAG(BaseMethod):
+    """A Gaussian fitted to snapshots of the weights along a path of SGD.
+
+    Its covariance is scale·(diag(variance) + DDᵀ/(K − 1)), where D holds the last K ≤ `rank`
+    deviations of a snapshot from the running mean. Either `fit` trains a copy of the network, or
+    you call `collect` from your own loop.
+
+    Args:
+        network: A trained network.
+        likelihood: "classification" or "regression".
+        rank: The most deviations kept.
+        scale: Multiplies the covariance.
+        samples: How many weight samples are fixed; `predict` can use fewer.
+        seed: For the training and the samples.
+    """
+
+    _built: tuple[nn.Module, list[dict[str, Tensor]]] | None  # see `_materialised`
+    _REMEDY = "the posterior is too wide. Lower scale or lr"
+    _ARGUMENTS = ("likelihood", "rank", "scale", "samples", "seed")
+    _STATE = (
+        *BaseMethod._STATE,
+        "snapshots",
+        "_collected",
+        "_mean",
+        "_squares",
+        "_deviations",
+        "_buffers",
+        "_statistics",
+    )
+
+    def __init__(
+        self,
+        network: nn.Module,
+        likelihood: str = "classification",
+        rank: int = 20,
+        scale: float = 0.5,
+        *,
+        samples: int = 20,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(network, likelihood)
+        self.rank, self.scale = count("rank", rank, minimum=0), positive("scale", scale)
+        self.samples, self.seed = count("samples", samples), count("seed", seed, minimum=0)
+        self._forget()
+
+    def collect(self, network: nn.Module) -> Self:
+        """Add a snapshot of `network`'s weights. After two, the model can predict.
+
+        Until `fit(train)` refits them, BatchNorm statistics are the snapshots' average.
+        """
+        shapes = [
+            [p.shape for p in n.parameters()] for n in (require_module(network), self.network)
+        ]
+        if shapes[0] != shapes[1]:
+            raise ValueError("collect() needs a network of the architecture that SWAG was given.")
+        with torch.inference_mode(False), torch.no_grad():
+            self._add(require_module(network))
+        self._collected = True
+        return self
+
+    def fit(
+        self,
+        data: batches.Data,
+        epochs: int | None = None,
+        lr: float = 0.01,
+        *,
+        snapshots_per_epoch: int = 1,
+        weight_decay: float = 5e-4,
+        batch_size: int = batches.BATCH_SIZE,
+        statistics_batches: int | None = None,
+    ) -> Self:
+        """Take snapshots, fix the samples, and refit each sample's BatchNorm statistics.
+
+        Args:
+            data: Training data. Tensors and Datasets are shuffled; a loader should shuffle itself.
+            epochs: Of SGD with momentum 0.9 on a copy of the network. By default 20, or none if
+                you have collected snapshots. Training starts a new set of snapshots.
+            lr: The constant learning rate.
+            snapshots_per_epoch: Taken at even intervals.
+            weight_decay: Of SGD.
+            batch_size: For training and for the statistics.
+            statistics_batches: Refit the statistics on only so many batches.
+        """
+        epochs = count("epochs", (0 if self._collected else 20) if epochs is None else epochs, 0)
+        sgd = {"lr": positive("lr", lr), "momentum": 0.9}
+        sgd["weight_decay"] = positive("weight_decay", weight_decay, or_zero=True)
+        count("snapshots_per_epoch", snapshots_per_epoch)
+        if statistics_batches is not None:
+            count("statistics_batches", statistics_batches)
+        data = batches.repeatable(data)
+        with self._fitting() as draft:
+            for _ in draft.examples(data):
+                pass  # bad data are refused before any training
+            if epochs:
+                draft._train(data, epochs, snapshots_per_epoch, batch_size, sgd)
+            draft._require_ready("it can fit")
+            draft._refit_statistics(data, batch_size, statistics_batches)
+            if self.likelihood == "regression":
+                draft.learn(data)
+        return self
+
+    def outputs(self, x: Tensor, samples: int | None, seed: int) -> Samples:
+        """One output per fixed weight sample."""
+        network, members = self._materialised()
+        return Samples(torch.stack([forward(network, x, each) for each in members[:samples]]))
+
+    @property
+    def mean_network(self) -> nn.Module:
+        """A copy of the network with the mean weights."""
+        return self._materialised()[0]
+
+    def to(self, device: str | torch.device) -> Self:
+        """Compute on `device` from now on. The model moves a copy of the network, not yours."""
+        self._built = None
+        return super().to(device)
+
+    def _forget(self) -> None:
+        self.snapshots, self._collected = 0, False
+        self._mean = self._squares = torch.zeros(())
+        self._deviations: list[Tensor] = []
+        self._buffers: dict[str, Tensor] = {}  # BatchNorm statistics, averaged over snapshots
+        self._statistics: list[dict[str, Tensor]] = []  # refitted: the mean's, then each sample's
+        self._built = None
+
+    def _add(self, network: nn.Module) -> None:
+        weights = torch.cat([single(p).flatten().cpu() for p in network.parameters()])
+        if not weights.isfinite().all():
+            raise ValueError("The snapshot holds NaN or inf: lower the learning rate.")
+        self.snapshots += 1
+        step = weights - self._mean  # Welford's update
+        self._mean = self._mean + step / self.snapshots
+        self._squares = self._squares + step * (weights - self._mean)
+        self._deviations = (
+            [*self._deviations, weights - self._mean][-self.rank :] if self.rank else []
+        )
+        self._buffers = {
+            name: self._buffers.get(name, value).lerp(value, 1 / self.snapshots)
+            for name, value in _running_statistics(network).items()
+        }
+        self._statistics, self._built = [], None
+
+    def _train(
+        self, data: batches.Data, epochs: int, per_epoch: int, batch_size: int, sgd: dict[str, Any]
+    ) -> None:
+        self._forget()
+        network = trainable_copy(self.network).train()
+        steps = sum(len(x) > 1 for x in batches.inputs(data, batch_size))
+        due = {math.ceil(steps * (i + 1) / per_epoch) % max(steps, 1) for i in range(per_epoch)}
+        done = counting(1)
+
+        def loss(x: Tensor, y: Tensor) -> Tensor:
+            outputs = forward(network, x)
+            if self.likelihood == "regression":
+                return functional.mse_loss(outputs, y.to(outputs).reshape(outputs.shape))
+            return functional.cross_entropy(
+                class_logits(outputs), y.flatten().long().to(outputs.device)
+            )
+
+        def snapshot() -> None:
+            if next(done) % steps in due:
+                with torch.no_grad():
+                    self._add(network)
+
+        optimizer = torch.optim.SGD(network.parameters(), **sgd)
+        options: dict[str, Any] = {"epochs": epochs, "seed": self.seed, "batch_size": batch_size}
+        training.train(loss, optimizer, data, label="SWAG", after_step=snapshot, **options)
+
+    def _refit_statistics(self, data: batches.Data, batch_size: int, limit: int | None) -> None:
+        self._statistics, self._built = [], None
+        if not self._buffers:
+            return
+        network, members = self._materialised()
+        norms = [m for m in network.modules() if isinstance(m, _BatchNorm)]
+        refitted = []
+        for weights in [{}, *members]:
+            for norm in norms:
+                norm.reset_running_stats()
+                norm.train()
+            parameters = {
+                name: value for name, value in weights.items() if name not in self._buffers
+            }
+            rows = 0
+            with training.seeded(self.seed) as generator:
+                for x, _ in islice(batches.examples(data, batch_size, shuffle=generator), limit):
+                    if len(x) > 1:
+                        rows += len(x)
+                        for norm in norms:
+                            norm.momentum = len(x) / rows  # a mean over rows, not over batches
+                        forward(network, x, parameters)
+            refitted.append(_running_statistics(network))
+        self._statistics, self._built = refitted, None
+
+    def _materialised(self) -> tuple[nn.Module, list[dict[str, Tensor]]]:
+        """The mean network and the weight samples, rebuilt from the moments when first needed."""
+        if self._built is None:
+            network = trainable_copy(self.network).eval().requires_grad_(False)
+            statistics = self._statistics or [self._buffers] * (self.samples + 1)
+            # NumPy guarantees this stream, so a saved model needs only the seed.
+            random = np.random.RandomState(self.seed)
+            vectors = (self._draw(random) if i else self._mean for i in range(self.samples + 1))
+            mean, *members = map(_named, [network] * len(statistics), vectors, statistics)
+            network.load_state_dict(mean, strict=False)
+            self._built = network, members
+        return self._built
+
+    def _draw(self, random: np.random.RandomState) -> Tensor:
+        normal = torch.from_numpy(random.standard_normal(len(self._mean))).to(self._mean)
+        noise = (self._squares.clamp(min=0) / self.snapshots).sqrt() * normal
+        rank = len(self._deviations)
+        if rank > 1:  # one draw for all layers, which keeps their correlations
+            for deviation, z in zip(self._deviations, random.standard_normal(rank), strict=True):
+                noise.add_(deviation, alpha=z / math.sqrt(rank - 1))
+        return self._mean + math.sqrt(self.scale) * noise
+
+    def _require_ready(self, action: str) -> None:
+        if self.snapshots < 2:
+            raise RuntimeError(
+                f"SWAG needs two snapshots before {action}, and has {self.snapshots}: call "
+                "fit(train) with at least two epochs, or collect(network) from your own loop."
+            )
+
+
+def _running_statistics(network: nn.Module) -> dict[str, Tensor]:
+    return {
+        name: single(value).to("cpu", copy=True)
+        for prefix, module in network.named_modules()
+        if isinstance(module, _BatchNorm)
+        for name, value in module.named_buffers(prefix, recurse=False)
+        if value.is_floating_point()
+    }
+
+
+def _named(network: nn.Module, vector: Tensor, statistics: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A weight vector and BatchNorm statistics, as named tensors shaped like the network's."""
+    own = dict(network.named_parameters())
+    pieces = vector.split([parameter.numel() for parameter in own.values()])
+    weights = {
+        name: v.view_as(own[name]).to(own[name]) for name, v in zip(own, pieces, strict=True)
+    }
+    return weights | {
+        name: value.to(network.get_buffer(name)) for name, value in statistics.items()
+    }

@@ -1,0 +1,64 @@
+"""Temperature scaling (Guo et al., 2017)."""
+
+from __future__ import annotations
+
+import math
+import warnings
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rgpr import batches
+from rgpr.likelihoods import class_logits
+from rgpr.posteriors.base import BaseMethod
+from rgpr.prediction import Gaussian
+
+
+class TemperatureScaling(BaseMethod):
+    """A classifier whose logits are divided by the one number that minimises the NLL.
+
+    Give `fit` (or `tune`, which does the same) data that the network was not trained on.
+
+    Attributes:
+        temperature: That number, between 0.01 and 100.
+    """
+
+    single_pass = True
+    _ARGUMENTS = ()
+    _STATE = (*BaseMethod._STATE, "temperature")
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__(network)
+        self.temperature = 1.0
+
+    def learn(self, data: batches.Data) -> None:
+        """Minimise the NLL, which is convex in the inverse temperature, on cached logits."""
+        from scipy.optimize import minimize_scalar
+
+        pairs = [(self.forward(x).cpu().double(), y) for x, y in self.examples(data)]
+        logits, labels = (torch.cat(column) for column in zip(*pairs, strict=True))
+        logits = class_logits(self._finite(logits))
+        if (logits.argmax(dim=1) == labels).all():
+            warnings.warn(
+                "The network makes no mistake on these data, so their NLL would drive the "
+                "temperature to zero. It stays 1: fit on more, held-out data.",
+                stacklevel=3,
+            )
+            self.temperature = 1.0
+            return
+        best = minimize_scalar(
+            lambda log: functional.cross_entropy(logits / math.exp(log), labels).item(),
+            bounds=(math.log(0.01), math.log(100)),
+        )
+        self.temperature = math.exp(best.x)
+
+    def outputs(self, x: Tensor, samples: int | None, seed: int) -> Gaussian:
+        """The scaled logits, with zero variance."""
+        return Gaussian(self.forward(x).cpu().double() / self.temperature)
+
+    def _tune(self, validation: batches.Data) -> None:
+        self.fit(validation)
+
+    def _reads_once(self) -> bool:
+        return True

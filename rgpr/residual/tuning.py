@@ -1,0 +1,92 @@
+"""Choosing each tap's σ² on cached outputs and kernel values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rgpr.scoring import Cached
+
+TRADE_OFFS = {"entropy": 1.0, "nll": 0.0, "ood": 0.5}  # each objective's default λ
+# The mean variance that a tap may add to the validation data, relative to variance="auto". The
+# floor keeps every σ² positive, and with it the limit far from the data.
+_SHARES = (1e-5, 1e6)
+
+
+class Tapped(NamedTuple):
+    """One data set, passed through the network once."""
+
+    outputs: Cached
+    kernels: Tensor  # (n, taps), at σ² = 1
+
+
+def objective(
+    name: str, inliers: Tapped, outliers: Tapped | None, trade_off: float
+) -> Callable[[Tensor], Tensor]:
+    """The loss as a function of the taps' variances.
+
+    "entropy" is eq. 12: the inliers' mean entropy − λ·the outliers'. "nll" is the inliers' NLL.
+    "ood" is that NLL − λ·the outliers' mean log-probability over all classes.
+    """
+
+    def log_probs(data: Tapped, variances: Tensor) -> Tensor:
+        return data.outputs.log_probs(data.kernels @ variances)
+
+    def entropy(data: Tapped, variances: Tensor) -> Tensor:
+        log_p = log_probs(data, variances)
+        return -(log_p.exp() * log_p).sum(dim=1).mean()
+
+    def loss(variances: Tensor) -> Tensor:
+        if outliers is not None and name == "entropy":
+            return entropy(inliers, variances) - trade_off * entropy(outliers, variances)
+        nll = inliers.outputs.nll(inliers.kernels @ variances)
+        return nll if outliers is None else nll - trade_off * log_probs(outliers, variances).mean()
+
+    return loss
+
+
+def minimise(loss: Callable[[Tensor], Tensor], unit: Tensor) -> Tensor:
+    """Run L-BFGS on log σ² to convergence from several starts, and return the best variances.
+
+    Args:
+        loss: A function of the variances.
+        unit: Variances of the size of "auto", (taps,).
+    """
+    from scipy.optimize import minimize
+
+    def value_and_gradient(logs: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        with torch.enable_grad():
+            point = torch.tensor(logs, requires_grad=True)
+            value = loss(unit * point.exp())
+            return value.item(), torch.autograd.grad(value, point)[0].numpy()
+
+    taps = len(unit)
+    # Gradients in log σ² vanish at both ends, so each tap also gets a start of its own.
+    starts = [*np.full((taps, 2), [0.0, 5.0]).T, *(5.0 * np.eye(taps) if taps > 1 else [])]
+    bounds = [tuple(map(math.log, _SHARES))] * taps
+    options = {"ftol": 1e-11, "gtol": 1e-7}
+    runs = [
+        minimize(value_and_gradient, start, jac=True, bounds=bounds, options=options)
+        for start in starts
+    ]
+    return unit * torch.from_numpy(min(runs, key=lambda run: run.fun).x).exp()
+
+
+def guard(variances: Tensor, inliers: Tapped, tolerance: float) -> Tensor:
+    """Shrink all variances by one factor, until the NLL is within `tolerance` of the base's."""
+    residual, limit = inliers.kernels @ variances, inliers.outputs.nll() + tolerance
+    if inliers.outputs.nll(residual) <= limit:
+        return variances
+    low, high = 1e-15, 1.0
+    while high / low > 1.0001:
+        middle = math.sqrt(low * high)
+        low, high = (
+            (middle, high) if inliers.outputs.nll(middle * residual) <= limit else (low, middle)
+        )
+    return low * variances

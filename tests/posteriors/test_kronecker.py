@@ -1,0 +1,155 @@
+import laplace
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import rgpr
+from rgpr.posteriors import factors, kronecker
+from tests import cases, dense
+
+
+class Twice(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.layer(self.layer(x).relu_()) + x
+
+
+BODIES = {  # a first layer, and the shape of its input
+    "linear": (lambda: nn.Linear(4, 5), (4,)),
+    "linear over tokens": (lambda: nn.Linear(4, 2), (3, 4)),
+    "reused": (Twice, (4,)),
+    "conv": (lambda: nn.Conv2d(2, 3, 3, stride=2, padding=1), (2, 5, 6)),
+    "many positions": (lambda: nn.Conv2d(1, 2, 2), (1, 7, 7)),
+    "grouped": (lambda: nn.Conv2d(4, 6, (2, 3), groups=2, bias=False), (4, 4, 4)),
+    "grouped to one position": (lambda: nn.Conv2d(4, 4, 3, groups=4), (4, 3, 3)),
+    "1-D": (lambda: nn.Conv1d(2, 3, 3, dilation=2, padding="same", padding_mode="reflect"), (2, 7)),
+    "3-D": (lambda: nn.Conv3d(1, 2, 2), (1, 3, 3, 3)),
+}
+
+
+def problem(body, likelihood="classification", outputs=3, rows=30):
+    make, shape = BODIES[body]
+    layer, x = make().double(), torch.randn(rows, *shape).double()
+    head = nn.Linear(layer(x)[0].numel(), outputs).double()
+    net = nn.Sequential(layer, nn.ReLU(inplace=True), nn.Flatten(), head)
+    f = net(x).detach()
+    return net, (x, f.argmax(dim=1) if likelihood == "classification" else f + torch.randn_like(f))
+
+
+def stored_curvature(model):
+    """The dense matrix that the stored factors stand for, and its parameters' names."""
+    blocks, names = [], []
+    for name, part in model._factors.items():
+        g, a = (
+            part[f"{side}_basis"] @ part[f"{side}_values"].diag_embed() @ part[f"{side}_basis"].mT
+            for side in ("output", "input")
+        )
+        blocks += [*map(torch.kron, g, a), *(g if "bias_values" in part else [])]
+        names += [n for n, _ in model.network.get_submodule(name).named_parameters(name)]
+    return torch.block_diag(*blocks), names
+
+
+@pytest.mark.parametrize("chunk", [2**21, 1])
+@pytest.mark.parametrize("body", BODIES)
+def test_linearised_variance_matches_a_dense_jacobian(body, chunk, monkeypatch):
+    monkeypatch.setattr(factors, "_CHUNK", chunk)
+    monkeypatch.setattr(kronecker, "_GRADIENTS_AT_ONCE", chunk)
+    net, (x, y) = problem(body)
+    model = rgpr.KroneckerLaplace(net, prior_precision=30.0).fit((x, y))
+    curvature, names = stored_curvature(model)
+    assert names == [name for name, _ in net.named_parameters()]
+    covariance = dense.covariance(net, names, curvature, 30.0, x[:5])
+    prediction = rgpr.RGPR(model, variance=0.0).fit(x).predict(x[:5])
+    torch.testing.assert_close(prediction.variance, covariance.diagonal(dim1=1, dim2=2))
+    torch.testing.assert_close(prediction.probs, dense.probit(net(x[:5]), covariance))
+
+
+@pytest.mark.parametrize("likelihood", ["classification", "regression"])
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_for_one_example_the_factors_are_the_ggn_of_each_layer(likelihood, outputs):
+    net, (x, y) = problem("linear", likelihood, outputs, rows=1)
+    model = rgpr.KroneckerLaplace(net, likelihood, 1e4, curvature="ggn").fit((x, y * 0))
+    curvature, names = stored_curvature(model)
+    expected = torch.block_diag(*(dense.ggn(net, [name], x, model.noise_std) for name in names))
+    torch.testing.assert_close(curvature, expected)
+
+
+@pytest.mark.parametrize("body", ["linear", "conv", "many positions"])
+def test_ggn_variance_matches_laplace_torch(body):
+    net, (x, y) = problem(body)
+    net[1].inplace = False  # which laplace-torch cannot take
+    ours = rgpr.KroneckerLaplace(net, prior_precision=30.0, curvature="ggn").fit((x, y))
+    theirs = laplace.Laplace(net, "classification", "all", "kron", prior_precision=30.0)
+    theirs.fit(DataLoader(TensorDataset(x, y), 10))
+    expected = theirs._glm_predictive_distribution(x)[1].diagonal(dim1=1, dim2=2)
+    torch.testing.assert_close(ours.predict(x).variance, expected, rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("likelihood", ["classification", "regression"])
+def test_the_sampled_fisher_estimates_the_ggn(likelihood):
+    net, train = problem("conv", likelihood, rows=6000)
+    fisher, ggn = (
+        rgpr.KroneckerLaplace(net, likelihood, 30.0, curvature=kind)
+        .fit(train)
+        .predict(train[0][:20])
+        for kind in ("fisher", "ggn")
+    )
+    assert not torch.equal(fisher.variance, ggn.variance)
+    torch.testing.assert_close(fisher.variance, ggn.variance, rtol=0.08, atol=0)
+
+
+@pytest.mark.parametrize("body", ["conv", "grouped"])
+def test_small_weight_samples_have_the_linearised_variance(body):
+    net, (x, y) = problem(body, "regression")
+    train = x, net(x).detach() + 1e-3 * torch.randn_like(y)  # little noise, so much curvature
+    sampled, linearised = (
+        rgpr.KroneckerLaplace(net, "regression", 1e6, kind).fit(train).predict(x[:4], samples=3000)
+        for kind in ("sampled", "linearized")
+    )
+    torch.testing.assert_close(sampled.variance, linearised.variance, rtol=0.12, atol=0)
+
+
+def test_other_layers_keep_their_values_and_are_listed():
+    model = cases.fitted("linearized")
+    assert (model.layers, model.fixed_layers) == (["0", "4", "6"], ["1"])
+
+
+def test_a_layer_too_wide_to_decompose_is_left_out_with_a_warning():
+    net = nn.Sequential(nn.Linear(9000, 2), nn.ReLU(), nn.Linear(2, 1))
+    with pytest.warns(UserWarning, match="leaves 0 at the trained values"):
+        model = rgpr.KroneckerLaplace(net, "regression").fit((torch.randn(4, 9000), torch.ones(4)))
+    assert (model.layers, model.fixed_layers) == (["2"], ["0"])
+
+
+def test_the_sampled_predictive_needs_a_chosen_prior():
+    x, y = cases.data()
+    model = rgpr.KroneckerLaplace(cases.network(), predictive="sampled").fit((x, y))
+    with pytest.raises(RuntimeError, match=r"needs tune\(validation\) or a prior_precision"):
+        model.predict(x)
+    assert rgpr.metrics.accuracy(model.tune(cases.data(seed=1)).predict(x).probs, y) > 0.9
+
+
+def test_a_prior_that_ruins_accuracy_is_warned_of():
+    with pytest.warns(UserWarning, match="the prior is too wide"):
+        rgpr.KroneckerLaplace(cases.network(), "classification", 1e-4, "sampled").fit(cases.data())
+
+
+@pytest.mark.parametrize("likelihood", ["classification", "regression"])
+def test_tuning_scores_each_prior_as_predict_would(likelihood):
+    net, (x, y) = problem("conv", likelihood)
+    model = rgpr.KroneckerLaplace(net, likelihood, 30.0).fit((x, y))
+    for prior, cached in zip(
+        [5.0, 50.0], model._validation_outputs((x, y), [5.0, 50.0]), strict=True
+    ):
+        model.prior_precision = prior
+        p = model.predict(x)
+        if likelihood == "classification":
+            expected = rgpr.metrics.nll(p.probs, y)
+        else:
+            normal = torch.distributions.Normal(p.mean, (p.variance + p.noise_std**2).sqrt())
+            expected = -normal.log_prob(y).sum(dim=1).mean().item()
+        assert cached.nll().item() == pytest.approx(expected)

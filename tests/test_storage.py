@@ -1,0 +1,102 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+
+import rgpr
+from rgpr import storage
+from tests import cases
+from tests.saved import archive
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize(("name", "likelihood"), cases.EVERY)
+def test_a_loaded_model_predicts_and_tunes_identically(name, likelihood, tmp_path):
+    model, (x, y) = cases.extended(name, None, likelihood), cases.data(likelihood, seed=1)
+    for each in (model.base, model):
+        each.save(tmp_path / "model")
+        loaded = rgpr.load(tmp_path / "model", model._networks())
+        assert type(loaded) is type(each)
+        cases.assert_same(loaded.predict(x, "mc"), each.predict(x, "mc"))
+    assert loaded.layers == model.layers
+    cases.assert_same(loaded.tune((x, y)).predict(x), model.tune((x, y)).predict(x))
+
+
+def test_predictions_are_identical_in_a_new_process(tmp_path):
+    archive.write(tmp_path)
+    code = f"from tests.saved import archive; archive.check({str(tmp_path)!r}, tolerance=0.0)"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
+
+
+@pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
+def test_files_of_every_format_version_still_load(version):
+    assert archive.check(ROOT / "tests" / "saved" / f"v{version}", 1e-4) == len(cases.BASES)
+
+
+@pytest.mark.parametrize("name", [n for n in cases.BASES if n not in ("bno", "rio", "svgp")])
+@pytest.mark.parametrize("taps", ["standardized", "whitened"])
+def test_a_file_holds_no_training_rows(name, taps, tmp_path):
+    x = cases.data()[0]
+    cases.extended(name, taps=taps).save(tmp_path / "model")
+    stored = safetensors.torch.load_file(tmp_path / "model").values()
+    assert not torch.isin(x, torch.cat([tensor.flatten().float() for tensor in stored])).any()
+
+
+@pytest.fixture
+def path(tmp_path):
+    cases.extended("kron").save(tmp_path / "model.safetensors")
+    return tmp_path / "model.safetensors"
+
+
+def test_other_weights_are_refused(path):
+    net = cases.network()
+    net[1].running_mean[0] += 1e-3
+    with pytest.raises(ValueError, match="other weights"):
+        rgpr.load(path, net)
+    with pytest.raises(ValueError, match=r"1 network\(s\), but 0 were given"):
+        rgpr.load(path)
+
+
+def test_a_truncated_or_altered_file_is_refused(path):
+    whole = path.read_bytes()
+    flipped = whole[:-3] + bytes([whole[-3] ^ 1]) + whole[-2:]
+    for content in (
+        b"",
+        whole[:5],
+        whole[:200],
+        whole[:-1],
+        flipped,
+        whole.replace(b"kron", b"diag"),
+    ):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="truncated, damaged"):
+            rgpr.load(path, cases.network())
+
+
+def test_a_newer_version_and_a_foreign_file_are_refused(path):
+    newer = {
+        "format": "rgpr-model",
+        "version": str(storage.VERSION + 1),
+        "description": json.dumps({}),
+    }
+    for metadata, message in [(newer, "upgrade rgpr"), (None, "not a model saved by rgpr")]:
+        safetensors.torch.save_file({"weight": torch.ones(1)}, path, metadata)
+        with pytest.raises(ValueError, match=message):
+            rgpr.load(path, cases.network())
+
+
+def test_a_failed_save_keeps_the_old_file(path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError("No space left on device")
+
+    before = path.read_bytes()
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        cases.extended("diag").save(path)
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
