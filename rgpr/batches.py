@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
+from rgpr.precision import surely_finite
+
 Data: TypeAlias = Any
 """A DataLoader, a Dataset, an iterable of batches, an (inputs, targets) pair, or inputs alone."""
 
@@ -157,7 +159,7 @@ def _tensor(value: Any, what: str) -> Tensor:
 
 
 def _require_finite(values: Tensor, what: str, offset: int) -> None:
-    if not values.is_floating_point() or values.sum().isfinite():  # one cheap pass, usually
+    if not values.is_floating_point() or surely_finite(values):
         return
     bad = ~values.isfinite().reshape(len(values), -1).all(dim=1)
     if bad.any():

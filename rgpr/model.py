@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from rgpr import batches, storage
 from rgpr.arguments import choice, count
 from rgpr.network import evaluating, require_finite_weights
+from rgpr.precision import surely_finite
 from rgpr.prediction import Outputs, Prediction, monte_carlo, probit
 
 
@@ -86,9 +87,10 @@ class Model(ABC):
     def _with_limits(self, columns: list[Tensor]) -> list[Tensor]:
         """Give rows that overflowed their limit: infinite variance and uniform probabilities."""
         mean, variance, residual, *probs = columns
-        lost = ~torch.cat([mean, variance, *probs], dim=1).isfinite().all(dim=1, keepdim=True)
-        if not lost.any():
+        joined = torch.cat([mean, variance, *probs], dim=1)
+        if surely_finite(joined):
             return columns
+        lost = ~joined.isfinite().all(dim=1, keepdim=True)
         for network in self._networks():
             require_finite_weights(network)
         return [

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 def single(tensor: Tensor) -> Tensor:
@@ -21,12 +25,31 @@ def double(tensor: Tensor) -> Tensor:
     return tensor.to(double_device(tensor.device)).double()
 
 
+def surely_finite(tensor: Tensor) -> bool:
+    """A test in one cheap pass. It can also fail for finite values, if their sum overflows."""
+    return math.isfinite(tensor.sum().item())
+
+
+def widening(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+    """Apply a row-wise function in float32, and again in float64 to the rows that overflow."""
+    result = double(function(single(rows)))
+    if not surely_finite(result):
+        far = ~result.reshape(len(rows), -1).isfinite().all(dim=1)
+        if far.any():
+            result[far] = function(double(rows[far.to(rows.device)]))
+    return result
+
+
 class Constants(dict[str, Tensor]):
     """Fitted tensors, kept on the CPU, and converted once to wherever they are used."""
 
     def __init__(self, tensors: dict[str, Tensor] | None = None) -> None:
         super().__init__({name: tensor.cpu() for name, tensor in (tensors or {}).items()})
-        self._converted: dict[tuple[str, torch.dtype, torch.device], Tensor] = {}
+        self._converted: dict[tuple[object, ...], Tensor] = {}
+
+    def __reduce__(self) -> tuple[type[Constants], tuple[dict[str, Tensor]]]:
+        """A copy leaves the conversions behind."""
+        return Constants, (dict(self),)
 
     def like(self, name: str, other: Tensor) -> Tensor:
         """The tensor `name` in the type and on the device of `other`."""
@@ -34,3 +57,17 @@ class Constants(dict[str, Tensor]):
         if key not in self._converted:
             self._converted[key] = self[name].to(other.dtype).to(other.device).contiguous()
         return self._converted[key]
+
+    def multiply(self, rows: Tensor, name: str) -> Tensor:
+        """The product of `rows` and the matrix `name`.
+
+        A large float32 product on the CPU goes to oneDNN. It dominates the cost of a prediction,
+        and torch's default, MKL, takes twice as long on AMD processors.
+        """
+        fast = rows.is_cpu and rows.dtype == torch.float32 and self[name].numel() >= 2**18
+        if not (fast and torch.backends.mkldnn.is_available()):
+            return rows @ self.like(name, rows)
+        key = name, "oneDNN"
+        if key not in self._converted:
+            self._converted[key] = self[name].T.float().contiguous().to_mkldnn()
+        return functional.linear(rows.contiguous().to_mkldnn(), self._converted[key]).to_dense()

@@ -161,7 +161,8 @@ def log_probit(logits: Tensor, variance: Tensor) -> Tensor:
     if logits.shape[-1] > 1:
         logits = logits - logits.mean(dim=-1, keepdim=True)
     shrunk = logits * (1 + math.pi / 8 * variance).rsqrt()
-    return class_logits(shrunk).log_softmax(dim=-1).logsumexp(dim=0) - math.log(len(logits))
+    each = class_logits(shrunk).log_softmax(dim=-1)
+    return each[0] if len(each) == 1 else each.logsumexp(dim=0) - math.log(len(each))
 
 
 def probit(outputs: Outputs, residual: Tensor) -> Tensor:

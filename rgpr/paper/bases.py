@@ -48,7 +48,9 @@ def each(
     for name in names:
         recipes = [replace(recipe, dropout=0.25) if name == "MC dropout" else recipe]
         if name == "Ensemble":  # seeds far apart, so that no two runs of a sweep share a member
-            recipes = [replace(recipe, seed=recipe.seed + 1000 * i) for i in range(run.profile.members)]
+            recipes = [
+                replace(recipe, seed=recipe.seed + 1000 * i) for i in range(run.profile.members)
+            ]
         networks = [trained(member, data, run.device) for member in recipes]
         path = environment.cache_folder() / "bases" / f"{_key(name, recipe, data, run)}.safetensors"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -63,7 +65,9 @@ def each(
 def _key(name: str, recipe: Recipe, data: Splits, run: Run) -> str:
     """Changes with the settings, and with the code that does the fitting."""
     package = environment.PACKAGE
-    files = sorted([*package.glob("*.py"), *package.glob("posteriors/*.py"), *package.glob("gp/*.py")])
+    files = sorted(
+        [*package.glob("*.py"), *package.glob("posteriors/*.py"), *package.glob("gp/*.py")]
+    )
     code = b"".join(path.read_bytes() for path in [*files, package / "paper" / "bases.py"])
     settings = (name, recipe.describe(data), data.fingerprint, run.profile, run.device.type)
     return hashlib.sha256(code + repr(settings).encode()).hexdigest()[:16]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -42,6 +43,7 @@ def _seconds(job: Job) -> float:
 
 def peak_megabytes(job: Job) -> float:
     """The most memory that `job`'s tensors take at once, on all devices, beyond what existed."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs its start and stop
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=True) as trace:
         job()
     assert trace.profiler is not None and trace.profiler.kineto_results is not None

@@ -5,10 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from rgpr.arguments import choice
+from rgpr.paper.datasets import Splits
 from rgpr.paper.recipes import Recipe
-
-TOY_CLASSIFIER = Recipe("mlp", width=20, epochs=100, lr=1e-2)
-TOY_REGRESSOR = Recipe("mlp", width=20, epochs=600, lr=1e-2)
 
 _CPU_EPOCHS = {
     "resnet18": {"cifar10": 20, "svhn": 40, "cifar100": 30},
@@ -54,3 +52,8 @@ PROFILES = {
     "cpu": Profile("cpu", 2000, 1000, 3, 2, 10, 50, gp_rows=10_000, gp_epochs=3),
     "paper": Profile("paper", None, None, 5, 50, 1, None, gp_rows=None, gp_epochs=100),
 }
+
+
+def toy_recipe(data: Splits, seed: int) -> Recipe:
+    """Two hidden layers of 20 units, the same in every profile."""
+    return Recipe("mlp", width=20, epochs=600 if data.outputs == 1 else 100, lr=1e-2, seed=seed)

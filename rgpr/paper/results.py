@@ -106,12 +106,11 @@ def read(path: str | os.PathLike[str]) -> pd.DataFrame:
     raise ValueError(f"{path} has format version {newest}, newer than {VERSION}: upgrade rgpr.")
 
 
-def recorded(notebook: str) -> pd.DataFrame:
-    """The committed cpu-profile runs of a notebook."""
-    paths = sorted((environment.NOTEBOOKS / "results").glob(f"{notebook}*.csv"))
-    if not paths:
-        raise FileNotFoundError(f"notebooks/results has no recorded run of {notebook}.")
-    return pd.concat(map(read, paths), ignore_index=True)
+def recorded(notebook: str) -> list[pd.DataFrame]:
+    """The committed cpu-profile runs of a notebook: the files NAME.csv and NAME-*.csv."""
+    folder = environment.NOTEBOOKS / "results"
+    paths = [*folder.glob(f"{notebook}.csv"), *sorted(folder.glob(f"{notebook}-*.csv"))]
+    return [read(path) for path in paths]
 
 
 def published(table: str, dataset: str) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgpr.posteriors.laplace import eigen
-from rgpr.precision import Constants, double, single
+from rgpr.precision import Constants, double, widening
 from rgpr.prediction import Gaussian
 
 _FULL_LIMIT = 8192  # weights
@@ -55,10 +55,11 @@ class Kronecker:
     @staticmethod
     def gaussian(curvature: Constants, features: Tensor, mean: Tensor, prior: float) -> Gaussian:
         """The covariance is diagonal in the output factor's eigenbasis."""
-        features = single(features)
-        rotated = features @ curvature.like("input_basis", features)
-        spectrum = _diagonal_variance(curvature, rotated, prior)
-        return Gaussian(mean, spectrum, basis=curvature["output_basis"])
+
+        def spectrum(rows: Tensor) -> Tensor:
+            return _diagonal_variance(curvature, curvature.multiply(rows, "input_basis"), prior)
+
+        return Gaussian(mean, widening(spectrum, features), basis=curvature["output_basis"])
 
 
 class Diagonal:
@@ -77,12 +78,15 @@ class Diagonal:
     @staticmethod
     def gaussian(curvature: Constants, features: Tensor, mean: Tensor, prior: float) -> Gaussian:
         """The outputs are independent."""
-        return Gaussian(mean, _diagonal_variance(curvature, features, prior))
+        return Gaussian(
+            mean, widening(lambda rows: _diagonal_variance(curvature, rows, prior), features)
+        )
 
 
 def _diagonal_variance(curvature: Constants, features: Tensor, prior: float) -> Tensor:
-    squares = _with_bias(double(features).square(), _has_bias(curvature, features))
-    return squares @ (curvature.like("eigenvalues", squares) + prior).reciprocal().T
+    inverse = (curvature.like("eigenvalues", features) + prior).reciprocal_()
+    bias = inverse[:, -1] if _has_bias(curvature, features) else None
+    return functional.linear(features.square(), inverse[:, : features.shape[1]], bias)
 
 
 class Full:

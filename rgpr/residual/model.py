@@ -14,6 +14,7 @@ from rgpr import batches
 from rgpr.arguments import choice, count, positive
 from rgpr.likelihoods import class_logits
 from rgpr.model import Model
+from rgpr.network import forward
 from rgpr.posteriors.base import BaseMethod
 from rgpr.prediction import Outputs
 from rgpr.residual import tuning
@@ -170,7 +171,7 @@ class RGPR(Model):
                 spaces = [SPACES[self.taps](name) for name in self._sites]
                 if not isinstance(self._given_variance, str):
                     self._variances = self._per_tap(self._given_variance)
-            mean, units = self._tap(x, self.base.forward, [space.units for space in spaces])
+            mean, units = self._tap(x, self._mean, [space.units for space in spaces])
             classes = class_logits(mean).shape[1] if self.likelihood == "classification" else 1
             for space, values in zip(spaces, units, strict=True):
                 space.observe(self.base._finite(values), self._predicted(mean), classes)
@@ -227,6 +228,13 @@ class RGPR(Model):
                 )
         return result, [parts[0] if len(parts) == 1 else torch.cat(parts) for parts in found]
 
+    def _mean(self, x: Tensor) -> Tensor:
+        """Run the mean network. Only whitening needs the result, so only it pays for a GP's."""
+        network = self.base.mean_network
+        if network is None or self.taps == "whitened":
+            return self.base.forward(x)
+        return forward(network, x)
+
     def _predicted(self, mean: Tensor) -> Tensor:
         if self.likelihood == "regression":
             return torch.zeros(len(mean), dtype=torch.long)
@@ -238,7 +246,7 @@ class RGPR(Model):
 
     def _kernels(self, x: Tensor) -> Tensor:
         """k(hₗ, hₗ) at σ² = 1, (n, taps), from a pass of the mean network."""
-        return self._finish(*self._tap(x, self.base.forward, [s.summarise for s in self._spaces]))
+        return self._finish(*self._tap(x, self._mean, [s.summarise for s in self._spaces]))
 
     def _outputs_and_kernels(
         self, x: Tensor, samples: int | None, seed: int

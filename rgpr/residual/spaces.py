@@ -6,13 +6,11 @@ A space works in two steps, because whitening needs the predicted class, which c
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from rgpr.network import TapError
-from rgpr.precision import Constants, double, single
+from rgpr.precision import Constants, double, single, widening
 
 _VARIANCE_FLOOR = 0.01  # times the tap's mean variance
 _RIDGE = 0.001  # times the mean eigenvalue, at least
@@ -39,7 +37,7 @@ class Raw:
 
     def summarise(self, h: Tensor) -> Tensor:
         """What `kernel` needs of the activations."""
-        return _widening(lambda rows: _diagonal(rows.abs()), h.reshape(len(h), -1))
+        return widening(lambda rows: _diagonal(rows.abs()), h.reshape(len(h), -1))
 
     def kernel(self, summary: Tensor, predicted: Tensor) -> Tensor:
         """k(h, h) at σ² = 1: (n,) in float64 on the CPU."""
@@ -80,7 +78,7 @@ class Standardized(Raw):
 
         units = h.reshape(len(h), -1)
         _require_size(self.tap, units, len(self.constants["mean"]))
-        return _widening(diagonal, units)
+        return widening(diagonal, units)
 
 
 class Whitened(Raw):
@@ -93,13 +91,14 @@ class Whitened(Raw):
 
     def units(self, h: Tensor) -> Tensor:  # noqa: D102
         if h.ndim < 3 or h[0, 0].numel() == 1:
-            return double(h.reshape(len(h), -1)).clone()
-        return _widening(_channel_statistics, h.flatten(2))
+            return single(h.reshape(len(h), -1)).clone()
+        # A mean or a deviation is no larger than the values, so it fits their type again.
+        return widening(_channel_statistics, h.flatten(2)).to(single(h[:0]))
 
     summarise = units
 
     def observe(self, units: Tensor, predicted: Tensor, classes: int) -> None:  # noqa: D102
-        size = units.shape[1]
+        units, size = double(units), units.shape[1]
         if self._counts is None:
             if size > _WHITENED_LIMIT:
                 raise ValueError(
@@ -128,10 +127,13 @@ class Whitened(Raw):
         self.constants = Constants({"centres": centres + self._origin.cpu(), "whitening": root})
 
     def kernel(self, summary: Tensor, predicted: Tensor) -> Tensor:  # noqa: D102
+        def diagonal(rows: Tensor) -> Tensor:
+            return _diagonal(self.constants.multiply(rows, "whitening").abs_())
+
         centres = self.constants.like("centres", summary)
         _require_size(self.tap, summary, centres.shape[1])
         centred = summary - centres[predicted.to(summary.device)]
-        return _diagonal((centred @ self.constants.like("whitening", centred)).abs_()).cpu()
+        return widening(diagonal, centred).cpu()
 
 
 SPACES = {"raw": Raw, "standardized": Standardized, "whitened": Whitened}
@@ -158,15 +160,6 @@ def _channel_statistics(h: Tensor) -> Tensor:
     mean = h.mean(dim=2, keepdim=True)
     spread = torch.linalg.vector_norm(h - mean, dim=2) / h.shape[2] ** 0.5
     return torch.cat([mean[..., 0], spread], dim=1)
-
-
-def _widening(function: Callable[[Tensor], Tensor], h: Tensor) -> Tensor:
-    """Apply a row-wise function in float32, and again in float64 to the rows that overflow."""
-    result = double(function(single(h)))
-    if not result.sum().isfinite():
-        far = ~result.reshape(len(h), -1).isfinite().all(dim=1)
-        result[far] = function(double(h[far.to(h.device)]))
-    return result
 
 
 def _require_size(tap: str, units: Tensor, size: int) -> None:

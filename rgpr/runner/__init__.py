@@ -1,0 +1,1 @@
+"""The `rgpr` command. It knows notebooks only as files."""
