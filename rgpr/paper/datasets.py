@@ -70,6 +70,7 @@ class Splits:
 
 
 def _fingerprint(pair: Pair) -> str:
+    """Identifies a set of examples, in whatever order they come."""
     rows = zip(pair[0].numpy(), pair[1].numpy(), strict=True)
     digests = sorted(hashlib.sha256(x.tobytes() + y.tobytes()).digest() for x, y in rows)
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]

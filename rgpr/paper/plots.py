@@ -20,6 +20,7 @@ from rgpr.paper.datasets import Pair
 
 PALETTE = sns.color_palette("colorblind")
 COLOURS = dict(zip(NAMES, (PALETTE[i] for i in (7, 5, 6, 8, 0, 2, 9, 1, 4, 3)), strict=True))
+INPUTS = [PALETTE[i] for i in (7, 3, 2)]  # for kinds of input: familiar ones first
 DASHES = {"alone": (3, 2), "RGPR": "", "RGPR, tuned": "", "RGPR, whitened and tuned": (1, 1)}
 
 sns.set_theme("notebook", "ticks", PALETTE, font_scale=0.85, rc={"figure.dpi": 90})
@@ -41,6 +42,11 @@ def source(results: pd.DataFrame) -> str:
     return "; ".join(dict.fromkeys([*results["data"], *results["network"]]))
 
 
+def label(method: str, variant: str) -> str:
+    """Such as "LLL alone" or "LLL with RGPR"."""
+    return f"{method} {variant.replace('RGPR', 'with RGPR')}"
+
+
 def finish(figure: Figure, title: str) -> None:
     """Give a figure its title, which names the data and network, and show it."""
     figure.suptitle(textwrap.fill(title, int(13 * figure.get_figwidth())), fontsize="medium")
@@ -57,7 +63,7 @@ def uniform(axes: Axes, classes: int) -> None:
 def curves(axes: Axes, results: pd.DataFrame, metric: str, *, legend: bool = False) -> None:
     """One metric against `x`, as a line for each method and variant."""
     rows = results[results["metric"] == metric]
-    rows = rows.assign(line=rows["method"] + " " + rows["variant"].str.replace("RGPR", "with RGPR"))
+    rows = rows.assign(line=list(map(label, rows["method"], rows["variant"])))
     looks = {
         "palette": dict(zip(rows["line"], rows["method"].map(COLOURS), strict=True)),
         "dashes": {line: DASHES[v] for line, v in zip(rows["line"], rows["variant"], strict=True)},

@@ -1,0 +1,80 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from rgpr.paper import datasets, networks, recipes
+from rgpr.paper.profiles import PROFILES
+
+CPU = torch.device("cpu")
+RECIPE = recipes.Recipe("lenet", width=2, epochs=3, batch_size=16, shift=2, flip=True, dropout=0.2)
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    monkeypatch.setenv("RGPR_CACHE", str(tmp_path / "cache"))
+    pair = torch.rand(49, 1, 28, 28), torch.arange(49) % 3
+    return datasets.Splits("noise", "noise", pair, pair, pair)
+
+
+def weights(recipe, data):
+    state = recipes.trained(recipe, data, CPU).state_dict()
+    return torch.cat([value.flatten() for value in state.values()])
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+def test_an_interrupted_run_resumes_to_the_same_weights(optimizer, data, tmp_path, monkeypatch):
+    recipe, steps, augment = replace(RECIPE, optimizer=optimizer), [], recipes.augment
+    expected = weights(recipe, data)
+
+    def interrupted(*arguments):
+        steps.append(1)
+        if len(steps) == 8:  # in the third epoch
+            raise KeyboardInterrupt
+        return augment(*arguments)
+
+    monkeypatch.setenv("RGPR_CACHE", str(tmp_path / "another"))
+    monkeypatch.setattr(recipes, "augment", interrupted)
+    torch.manual_seed(1)
+    with pytest.raises(KeyboardInterrupt):
+        weights(recipe, data)
+    assert torch.equal(weights(recipe, data), expected)
+    assert torch.equal(weights(recipe, data), expected)
+    assert len(steps) == 8 + 3  # one epoch more, and then the cache
+
+
+def test_another_seed_or_other_data_train_another_network(data):
+    other = replace(data, train=(data.train[0] / 2, data.train[1]))
+    assert not torch.equal(weights(RECIPE, data), weights(replace(RECIPE, seed=1), data))
+    assert not torch.equal(weights(RECIPE, data), weights(RECIPE, other))
+
+
+def test_a_damaged_cache_file_is_named(data, tmp_path):
+    weights(RECIPE, data)
+    (tmp_path / "cache" / "networks" / RECIPE.file_name(data)).write_bytes(b"cut short")
+    with pytest.raises(ValueError, match="Delete it"):
+        weights(RECIPE, data)
+
+
+def test_the_papers_rate_falls_tenfold_at_50_75_and_90_percent():
+    recipe = PROFILES["paper"].recipe("cifar10")
+    assert [recipe.rate(p) for p in (0.49, 0.5, 0.75, 0.9)] == pytest.approx(
+        [0.1, 1e-2, 1e-3, 1e-4]
+    )
+
+
+def test_augmentation_shifts_by_every_offset_and_no_further():
+    x = torch.zeros(500, 1, 9, 9)
+    x[:, :, 4, 4] = 1
+    positions = recipes.augment(x, 2, flip=False).nonzero()[:, 2:].unique(dim=0)
+    assert positions.tolist() == [[row, column] for row in range(2, 7) for column in range(2, 7)]
+
+
+def test_the_papers_networks_have_their_known_sizes():
+    sizes = [
+        sum(p.numel() for p in n.parameters()) for n in (networks.resnet18(), networks.lenet5())
+    ]
+    assert sizes == [11_173_962, 61_706]
+    dense = networks.densenet121()
+    assert sum(isinstance(m, torch.nn.Conv2d | torch.nn.Linear) for m in dense.modules()) == 121
+    assert dense(torch.rand(2, 3, 32, 32)).shape == (2, 10)

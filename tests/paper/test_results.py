@@ -1,0 +1,55 @@
+import json
+import math
+
+import pandas as pd
+import pytest
+
+from rgpr.paper import environment, results
+
+
+@pytest.fixture
+def run(tmp_path):
+    run = results.Run("demo", str(tmp_path), profile="quick", device="cpu", seed=3, note="σ², 1")
+    run.using("some data", "a network", "0123e45")
+    run.record("Table 1", "NA", "alone", x=1e30, MMC=1 / 3, NLL=math.inf)
+    run.record("Table 1", "LLL", gap=math.nan)
+    return run
+
+
+def test_the_file_holds_one_exact_row_per_measurement_with_its_origin(run):
+    rows = results.read(run.path)
+    pd.testing.assert_frame_equal(rows, run.results, check_exact=True)
+    assert rows.metric.tolist() == ["MMC", "NLL", "gap"]
+    first = rows.iloc[0]
+    assert json.loads(first.parameters) == {
+        "profile": "quick",
+        "seed": 3,
+        "device": "cpu",
+        "note": "σ², 1",
+    }
+    assert (first.format_version, first.data_fingerprint) == (1, "0123e45")
+    assert "torch=" in first.versions
+    assert first.device.startswith("cpu")
+    assert pd.Timestamp(first.time).tzname() == "UTC"
+
+
+def test_a_newer_or_foreign_file_is_refused(run):
+    run.results.assign(format_version=results.VERSION + 1).to_csv(run.path, index=False)
+    with pytest.raises(ValueError, match="upgrade rgpr"):
+        results.read(run.path)
+    run.results.to_csv(run.path, index=False, sep=";")
+    with pytest.raises(ValueError, match="not a results file"):
+        results.read(run.path)
+
+
+@pytest.mark.parametrize("notebook", ["far_away", "rotated_mnist", "your_own_model", "speed"])
+def test_recorded_runs_are_of_the_cpu_profile(notebook):
+    rows = pd.concat(results.recorded(notebook))
+    assert {json.loads(text)["profile"] for text in rows.parameters} == {"cpu"}
+    assert set(rows.notebook) == {notebook}
+
+
+def test_a_version_1_file_still_opens():
+    rows = results.read(environment.PACKAGE.parent / "tests" / "saved" / "v1" / "results.csv")
+    assert (rows.loc[0, "metric"], len(rows)) == ("std", 2)
+    assert rows.loc[0, "value"] == pytest.approx(0.03, abs=0.005)

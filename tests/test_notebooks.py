@@ -1,0 +1,56 @@
+"""The committed notebooks and the README. nbval itself runs from the Makefile."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from rgpr.runner.catalogue import notebooks
+from tests import cases
+
+NOTEBOOKS = [notebook for name, notebook in notebooks().items() if name != "index"]
+
+
+def test_nbval_fails_on_a_planted_wrong_number(tmp_path):
+    text = notebooks()["toy_regression"].path.read_text(encoding="utf-8")
+    right, wrong = (
+        "auto: the error bar grows like |x|^1.5",
+        "auto: the error bar grows like |x|^1.6",
+    )
+    assert text.count(right) == 1
+    (tmp_path / "planted.ipynb").write_text(text.replace(right, wrong), encoding="utf-8")
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "--nbval-lax",
+        "--nbval-current-env",
+        "planted.ipynb",
+    ]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert re.search(r"\b1 failed, \d+ passed", result.stdout)
+    assert wrong in result.stdout
+
+
+@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda notebook: notebook.name)
+def test_a_notebook_is_committed_with_clean_outputs_for_nbval_to_compare(notebook):
+    cells = [c for c in nbformat.read(notebook.path, 4).cells if c.cell_type == "code"]
+    (checked,) = (cell for cell in cells if "# NBVAL_CHECK_OUTPUT" in cell.source.splitlines())
+    assert checked.outputs
+    for output in (output for cell in cells for output in cell.outputs):
+        assert output.output_type != "error"
+        assert output.get("name") != "stderr"
+    assert f"]({notebook.path.name})" in notebooks()["index"].path.read_text(encoding="utf-8")
+
+
+def test_the_readmes_example_runs(tmp_path, monkeypatch):
+    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    names = {"network": cases.network(), "train": cases.data(), "validation": cases.data(seed=1)}
+    names["x"] = 1e12 * names["train"][0]
+    exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], names)
+    assert names["prediction"].confidence.max() < 1 / 3 + 1e-3
