@@ -93,9 +93,24 @@ def _is_one_batch(data: Data, with_targets: bool) -> bool:
         return True
     if not isinstance(data, tuple | list) or not data or not _is_array(data[0]):
         return False
-    if with_targets or (isinstance(data, tuple) and len(data) == 2):
+    if with_targets or any(not _is_array(b) or b.shape[1:] != data[0].shape[1:] for b in data):
         return True
-    return any(not _is_array(item) or item.shape[1:] != data[0].shape[1:] for item in data)
+    if len(data) != 2 or data[0].ndim > 2 or len(data[0]) != len(data[1]) or _adjacent(*data):
+        return False
+    if isinstance(data, list):
+        raise ValueError(
+            "A list of two arrays of one shape could be inputs and targets, or two batches of "
+            "inputs. Pass a tuple (inputs, targets), or join the batches."
+        )
+    return True
+
+
+def _adjacent(first: Any, second: Any) -> bool:
+    """Whether the two are successive pieces of one tensor, as `split` makes them."""
+    tensors = isinstance(first, Tensor) and isinstance(second, Tensor)
+    if not tensors or first.untyped_storage().data_ptr() != second.untyped_storage().data_ptr():
+        return False
+    return bool(second.storage_offset() == first.storage_offset() + len(first) * first.stride(0))
 
 
 def _source(data: Data, batch_size: int, shuffle: torch.Generator | None) -> Iterable[Any]:

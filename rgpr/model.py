@@ -27,6 +27,11 @@ class Model(ABC):
     _ARGUMENTS: ClassVar[tuple[str, ...]] = ()  # passed to the constructor when loading
     _STATE: ClassVar[tuple[str, ...]] = ()  # set afterwards
 
+    def __repr__(self) -> str:
+        """The class and its settings."""
+        settings = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._ARGUMENTS)
+        return f"{type(self).__name__}({settings})"
+
     def predict(
         self,
         x: batches.Data,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from typing import Any
 
@@ -26,7 +26,7 @@ def require_module(network: object) -> nn.Module:
 
 @contextmanager
 def evaluating(*networks: nn.Module) -> Iterator[None]:
-    """Run a block in eval mode and without gradients, whatever mode the caller is in.
+    """Run a block in eval mode, without gradients or autocast, whatever the caller's mode.
 
     The flags are set directly, because a network's own `eval()` may do more, such as merge weights.
     """
@@ -34,7 +34,9 @@ def evaluating(*networks: nn.Module) -> Iterator[None]:
     try:
         for module in training:
             module.training = False
-        with torch.inference_mode(False), torch.no_grad():
+        with torch.inference_mode(False), torch.no_grad(), ExitStack() as stack:
+            for device in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+                stack.enter_context(torch.autocast(device, enabled=False))
             yield
     finally:
         for module in training:

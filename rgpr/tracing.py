@@ -37,6 +37,7 @@ class Step:
     operation: str
     shape: tuple[int, ...]
     sources: list[int]  # earlier steps
+    training: bool = False  # whether it is a dropout or a BatchNorm that ignores eval mode
     sites: list[Site] = field(default_factory=list)  # in the order in which their hooks fire
 
     @property
@@ -52,14 +53,12 @@ class Trace:
     steps: list[Step]
     calls: Counter[str]  # how often each module ran
     outputs: Tensor
-    features: Site | None  # the input of the last nn.Linear to run
+    features: Site | None  # the input of the nn.Linear that gives the outputs, or else the last
     ends_linearly: bool  # whether that layer's result is the network's output
 
     def require_logits(self) -> None:
         """Refuse a classifier that returns probabilities or their logarithms."""
-        last = max((i for i, step in enumerate(self.steps) if step.has_weights), default=0)
-        tail = " ".join(step.operation for step in self.steps[last + 1 :])
-        out = self.outputs.cpu().double()
+        tail, out = _tail(self.steps), self.outputs.cpu().double()
         normalised = {
             "log-softmax": "softmax" in tail and (out.logsumexp(1).abs() < 0.05).all(),
             "softmax": "softmax" in tail and (out >= 0).all() and (out.sum(1) < 1.05).all(),
@@ -72,13 +71,24 @@ class Trace:
                     "pass it without that last step."
                 )
 
+    def require_repeatable(self, allowed: str | None = None) -> None:
+        """Refuse layers that make a row's outputs random, or dependent on the other rows."""
+        remedies = {
+            "dropout": "dropout that stays on in eval mode. Pass it training=self.training, or use "
+            "MCDropout",
+            "batch_norm": "BatchNorm without running statistics, so each row would depend on its "
+            "batch. Train it with track_running_stats=True",
+        }
+        for kind, remedy in remedies.items():
+            if kind != allowed and any(s.training and kind in s.operation for s in self.steps):
+                raise ValueError(f"The network has {remedy}.")
+
     def head(self, method: str) -> Site:
         """The input of the linear layer that gives the outputs, which `method` needs."""
         if self.features is None or not self.ends_linearly:
             raise ValueError(
-                f"{method} needs a network whose last layer is an nn.Linear, but this one ends in "
-                f"{self.steps[-1].operation!r}. Remove what follows the last nn.Linear, or use "
-                "another base method, such as KroneckerLaplace."
+                f"{method} needs a network whose last layer is an nn.Linear, with nothing after "
+                "it. Remove what follows, or use another base method, such as KroneckerLaplace."
             )
         return self.features
 
@@ -131,10 +141,12 @@ class _Recorder(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         arguments = _tensors([args, list((kwargs or {}).values())])
         sources = [self.latest[id(t)] for t in arguments if id(t) in self.latest]
+        name, options = getattr(func, "__name__", ""), kwargs or {}
+        training = bool(options.get("training")) and options.get("p") != 0
         for tensor in _tensors(result) if sources else ():
             self.latest[id(tensor)] = len(self.steps)
             self._alive.append(tensor)
-            self.steps.append(Step(getattr(func, "__name__", ""), tuple(tensor.shape), sources))
+            self.steps.append(Step(name, tuple(tensor.shape), sources, training))
         return result
 
 
@@ -163,16 +175,23 @@ def trace(network: nn.Module, x: Tensor) -> Trace:
     places = {(name, side) for name in modules for side in ("input", "output")}
     with watching(network, places, visit), recorder:
         outputs = call(network, x)
-    if not linear:
-        return Trace(recorder.steps, calls, outputs, None, ends_linearly=False)
-    site, features = linear[-1]
-    head = modules[site.module]
-    assert isinstance(head, nn.Linear)
-    result = functional.linear(features.to(head.weight.dtype), head.weight, head.bias)
-    same = result.numel() == outputs.numel() == ROWS * head.out_features
-    same = same and outputs.allclose(result.reshape(ROWS, -1).to(outputs), 1e-4, equal_nan=True)
+    heads = [site for site, value in linear if _gives(modules[site.module], value, outputs)]
     # Equal values alone would miss a final ReLU on outputs that happen to be positive.
-    last = max(i for i, step in enumerate(recorder.steps) if step.has_weights or i == 0)
-    bends = ("relu", "clamp", "clip", "abs", "elu", "tanh", "softplus", "threshold")
-    bent = any(word in step.operation for step in recorder.steps[last + 1 :] for word in bends)
-    return Trace(recorder.steps, calls, outputs, site, ends_linearly=same and not bent)
+    tail = _tail(recorder.steps)
+    bent = any(word in tail for word in ("relu", "clamp", "clip", "abs", "elu", "softplus"))
+    features = heads[-1] if heads else linear[-1][0] if linear else None
+    return Trace(recorder.steps, calls, outputs, features, bool(heads) and not bent)
+
+
+def _gives(layer: Any, features: Tensor, outputs: Tensor) -> bool:
+    """Whether the outputs are exactly the linear layer's formula."""
+    if (layer.out_features, features.numel()) != (outputs.shape[1], ROWS * layer.in_features):
+        return False
+    result = functional.linear(features.to(layer.weight.dtype), layer.weight, layer.bias)
+    return outputs.allclose(result.reshape(ROWS, -1).to(outputs), rtol=1e-4, equal_nan=True)
+
+
+def _tail(steps: list[Step]) -> str:
+    """The names of the operations after the last one with weights."""
+    last = max((i for i, step in enumerate(steps) if step.has_weights), default=0)
+    return " ".join(step.operation for step in steps[last + 1 :])

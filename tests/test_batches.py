@@ -62,9 +62,17 @@ def test_a_generator_is_read_in_full_and_refused_once_used_up(name, likelihood):
             call(once)
 
 
-def test_a_list_of_two_input_batches_is_not_taken_for_a_pair():
-    x = torch.randn(6, 4)
-    assert torch.equal(torch.cat(list(batches.inputs(list(x.split(3))))), x)
+def test_two_batches_of_inputs_are_never_silently_taken_for_a_pair():
+    x, images = torch.randn(6, 4), torch.randn(6, 1, 2, 2)
+    for whole, parts in [
+        (x, x.split(3)),
+        (x, [x[:4] + 0, x[4:] + 0]),
+        (images, [*images.split(3)]),
+    ]:
+        assert torch.equal(torch.cat(list(batches.inputs(parts))), whole)
+    assert torch.equal(next(batches.inputs((x, 2 * x))), x)
+    with pytest.raises(ValueError, match="could be inputs and targets, or two batches"):
+        next(batches.inputs([x, 2 * x]))
 
 
 def test_bad_rows_are_numbered_across_batches():

@@ -148,6 +148,7 @@ def test_outputs_with_logits_are_unwrapped(name, wrap):
 
 
 @with_network
+@pytest.mark.filterwarnings("ignore:.*makes no mistake")
 def test_a_single_logit_gives_two_columns(name):
     x, y = cases.data(outputs=1)
     model = cases.extended(name, Wrapped(cases.network(outputs=1), torch.squeeze), train=(x, y))
@@ -245,6 +246,34 @@ def test_predict_needs_fit_unless_there_is_nothing_to_learn(name, likelihood):
                 call(x)
     with pytest.raises(RuntimeError, match=r"RGPR needs fit\(train\) before predict\(\)"):
         rgpr.RGPR(base).predict(x)
+
+
+@with_network
+def test_autocast_and_a_network_built_under_inference_mode_change_nothing(name):
+    x = cases.data()[0]
+    expected = cases.extended(name, taps="whitened").predict(x)
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+        actual = cases.extended(name, cases.network(), taps="whitened").predict(x)
+    cases.assert_same(actual, expected)
+
+
+def test_layers_that_ignore_eval_mode_are_refused_unless_the_method_controls_them():
+    x, norm = cases.data()[0], nn.BatchNorm1d(4, track_running_stats=False)
+    with pytest.raises(ValueError, match="BatchNorm without running statistics"):
+        cases.fitted("kron", cases.network().insert(0, norm))
+    net = nn.Sequential(
+        Wrapped(nn.Identity(), lambda h: nn.functional.dropout(h, 0.05)), cases.network()
+    )
+    with pytest.raises(ValueError, match="dropout that stays on"):
+        cases.fitted("kron", net)
+    cases.assert_same(*(cases.extended("dropout", net).predict(x) for _ in range(2)))
+
+
+def test_a_side_branch_after_the_head_is_not_taken_for_it():
+    side, x = nn.Linear(3, 3), cases.data()[0]
+    net = Wrapped(cases.network(), lambda f: (side(f), f)[1])
+    net.side = side
+    cases.assert_same(cases.fitted("kron", net).predict(x), cases.fitted("kron").predict(x))
 
 
 def test_broken_weights_are_not_passed_off_as_uncertainty():

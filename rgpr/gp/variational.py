@@ -111,10 +111,6 @@ class VariationalMethod(BaseMethod):
             return Gaussian(mean, variance)
         return Gaussian(mean, torch.stack([(mixing * row) @ mixing.T for row in variance]))
 
-    def forward(self, x: Tensor) -> Tensor:
-        """The posterior mean of the outputs."""
-        return self._marginals(x).mean
-
     def to(self, device: str | torch.device) -> Self:
         """Compute on `device` from now on. The model moves a copy of the network, not yours."""
         self._move(torch.device(device))
@@ -191,6 +187,9 @@ class VariationalMethod(BaseMethod):
         self._parts.eval()
         if self.likelihood == "regression":
             self._noise_std = log_noise.detach().exp().cpu()
+
+    def _centre(self, x: Tensor) -> Tensor:
+        return self._marginals(x).mean
 
     def _needs_fit(self) -> bool:
         return True

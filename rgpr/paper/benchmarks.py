@@ -7,6 +7,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from itertools import accumulate
+from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -46,7 +47,7 @@ def peak_megabytes(job: Job) -> float:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs its start and stop
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=True) as trace:
         job()
-    assert trace.profiler is not None and trace.profiler.kineto_results is not None
-    events = [e for e in trace.profiler.kineto_results.events() if e.name() == "[memory]"]
+    profiler: Any = trace.profiler
+    events = [e for e in profiler.kineto_results.events() if e.name() == "[memory]"]
     changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
     return float(max(accumulate(changes, initial=0))) / 1e6

@@ -116,7 +116,8 @@ def example(profile: str) -> tuple[Path, Path, str]:
         labels, known, name = digits.target, range(6), "digits"
         title = "scikit-learn's digits 0 to 5 (outliers: 6 to 9)"
     else:
-        images, labels = (part[:3000] for part in sources.read_images("cifar10", "test"))
+        images, labels = sources.read_images("cifar10", "test")
+        images, labels = images[:3000], labels[:3000]
         known, name = range(2, 8), "cifar10"
         title = "the animals among 3,000 CIFAR-10 test images (outliers: the vehicles)"
     root = environment.cache_folder() / "folders" / name

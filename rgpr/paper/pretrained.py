@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -40,7 +41,7 @@ def timm_backbone(
             f"{folder} needs a config.json and a model.safetensors, as timm saves them. "
             "Pickled weights (.bin, .pth) are never read."
         )
-    network = timm.create_model(f"local-dir:{folder}", pretrained=False)
+    network: Any = timm.create_model(f"local-dir:{folder}", pretrained=False)
     safetensors.torch.load_model(network, folder / "model.safetensors")
     network.reset_classifier(0)
     normalise = v2.Normalize(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])

@@ -35,6 +35,7 @@ class BaseMethod(Model):
 
     single_pass: bool = False
     _REMEDY: ClassVar[str | None] = None  # for a posterior so wide that accuracy suffers
+    _CONTROLS: ClassVar[str | None] = None  # a random operation that the method takes over
     _ARGUMENTS: ClassVar[tuple[str, ...]] = ("likelihood",)
     _STATE: ClassVar[tuple[str, ...]] = ("_fitted", "_input_shape", "_output_size", "_noise_std")
 
@@ -166,6 +167,10 @@ class BaseMethod(Model):
             sizes, rows = sizes + y.square().sum(dim=0), rows + len(y)
         return (squares / rows).sqrt().maximum(1e-6 * (sizes / rows).sqrt()).clamp(min=1e-12)
 
+    def _centre(self, x: Tensor) -> Tensor:
+        """The outputs whose largest is the predicted class, from one pass of `mean_network`."""
+        return self.forward(x)
+
     def _regression_mean(self, x: Tensor) -> Tensor:
         return self.outputs(x, None, 0).mean
 
@@ -197,6 +202,7 @@ class BaseMethod(Model):
             )
 
     def _inspect(self, traced: Trace) -> None:
+        traced.require_repeatable(self._CONTROLS)
         if self.likelihood == "classification":
             traced.require_logits()
         size = traced.outputs.shape[1]

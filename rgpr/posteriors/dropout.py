@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from rgpr.network import forward
 from rgpr.posteriors.base import BaseMethod
 from rgpr.prediction import Samples
 from rgpr.tracing import Trace
@@ -31,15 +32,21 @@ class MCDropout(BaseMethod):
         likelihood: "classification" or "regression".
     """
 
+    _CONTROLS = "dropout"
     _REMEDY = "its dropout is too strong, or it was trained without it"
 
     def outputs(self, x: Tensor, samples: int | None, seed: int) -> Samples:
         """One sample per set of masks."""
         with _SharedMasks(torch.Generator().manual_seed(seed)) as masks:
-            values = [self.forward(x) for _ in range(samples or 20)]
+            values = [forward(self.network, x) for _ in range(samples or 20)]
         if not masks.used:
             raise ValueError(_NO_DROPOUT)
         return Samples(torch.stack(values))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """The network without dropout, even if it keeps that on in eval mode."""
+        with _SharedMasks(None):
+            return super().forward(x)
 
     def _inspect(self, traced: Trace) -> None:
         super()._inspect(traced)
@@ -48,9 +55,9 @@ class MCDropout(BaseMethod):
 
 
 class _SharedMasks(TorchFunctionMode):
-    """Turns every dropout call on, with one mask for all rows."""
+    """Turns every dropout call on, with one mask for all rows; or off, without a generator."""
 
-    def __init__(self, generator: torch.Generator) -> None:
+    def __init__(self, generator: torch.Generator | None) -> None:
         super().__init__()
         self.generator, self.used = generator, False
 
@@ -58,7 +65,7 @@ class _SharedMasks(TorchFunctionMode):
         if func is not functional.dropout and func not in _CHANNEL_WISE:
             return func(*args, **(kwargs or {}))
         x, p = args[0], kwargs["p"]
-        if p == 0:
+        if p == 0 or self.generator is None:
             return x
         self.used = True
         shape = x.shape[1:] if func is functional.dropout else (x.shape[1], *[1] * (x.ndim - 2))

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from itertools import chain
 from typing import Any, TypeAlias
 
 import torch
@@ -75,7 +76,10 @@ def differentiate(
                     hook, with_kwargs=True, prepend=True
                 )
             )
-        outputs = forward(network, x)
+        # A network built under inference mode has tensors that autograd refuses to keep.
+        tensors = chain(network.named_parameters(), network.named_buffers())
+        copies = {name: tensor.clone() for name, tensor in tensors if tensor.is_inference()}
+        outputs = forward(network, x, copies)
     if not outputs.requires_grad:
         raise ValueError(
             "No gradient reaches the network's layers: remove no_grad or detach from its forward()."

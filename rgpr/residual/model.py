@@ -14,7 +14,6 @@ from rgpr import batches
 from rgpr.arguments import choice, count, positive
 from rgpr.likelihoods import class_logits
 from rgpr.model import Model
-from rgpr.network import forward
 from rgpr.posteriors.base import BaseMethod
 from rgpr.prediction import Outputs
 from rgpr.residual import tuning
@@ -67,6 +66,10 @@ class RGPR(Model):
         self._sites: dict[str, Site | None] = {}
         self._spaces: list[Raw] = []
         self._variances: Tensor | None = None
+
+    def __repr__(self) -> str:
+        """The base and the taps."""
+        return f"RGPR({self.base!r}, layers={self.layers!r}, taps={self.taps!r})"
 
     @property
     def layers(self) -> list[str] | None:
@@ -230,10 +233,8 @@ class RGPR(Model):
 
     def _mean(self, x: Tensor) -> Tensor:
         """Run the mean network. Only whitening needs the result, so only it pays for a GP's."""
-        network = self.base.mean_network
-        if network is None or self.taps == "whitened":
-            return self.base.forward(x)
-        return forward(network, x)
+        needed = self.taps == "whitened" or self.base.mean_network is None
+        return self.base._centre(x) if needed else self.base.forward(x)
 
     def _predicted(self, mean: Tensor) -> Tensor:
         if self.likelihood == "regression":

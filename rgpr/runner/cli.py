@@ -72,9 +72,8 @@ def _list(options: argparse.Namespace) -> int:
     for notebook in notebooks().values():
         print(f"{notebook.name}: {notebook.title}")
         for parameter in notebook.parameters.values():
-            print(
-                f"    {f'{parameter.name} = {parameter.default!r}':<26} {parameter.comment}".rstrip()
-            )
+            default = f"{parameter.name} = {parameter.default!r}"
+            print(f"    {default:<22} {parameter.comment}".rstrip())
     return 0
 
 
