@@ -121,31 +121,34 @@ def _embedded_mnist() -> Splits:
     return _split("mnist", title, (x[:3500], y[:3500].long()), (x[3500:], y[3500:].long()))
 
 
-def table(name: str, profile: str, split: int = 0) -> Splits:
-    """One of the 20 standard splits of a UCI set (quick: boston, or scikit-learn's diabetes).
+def table(name: str, profile: str) -> NDArray[np.float64]:
+    """A UCI regression set, the target last. The quick profile has boston and diabetes."""
+    if profile != "quick":
+        return sources.read_table(choice("data set", name, sources.UCI_NAMES))
+    from mlxtend.data import boston_housing_data
+    from sklearn.datasets import load_diabetes
 
-    Inputs are standardised by the training rows, and targets keep their units. The standard
-    test rows stay whole, so validation is the last tenth of the standard training rows.
+    choice("data set of the quick profile", name, ("boston", "diabetes"))
+    columns = boston_housing_data() if name == "boston" else load_diabetes(return_X_y=True)
+    return np.column_stack(columns)
+
+
+def standard_split(name: str, values: NDArray[np.float64], split: int) -> tuple[Splits, float]:
+    """One of the standard 90/10 splits of a table, and the standard deviation of its targets.
+
+    All columns are standardised by the training rows. The standard test rows stay whole, so
+    validation is the last tenth of the standard training rows.
     """
-    if profile == "quick":
-        from mlxtend.data import boston_housing_data
-        from sklearn.datasets import load_diabetes
-
-        choice("data set of the quick profile", name, ("boston", "diabetes"))
-        columns = boston_housing_data() if name == "boston" else load_diabetes(return_X_y=True)
-        values = np.column_stack(columns)
-    else:
-        values = sources.read_table(choice("data set", name, sources.UCI_NAMES))
-    if not 0 <= split < 20:
-        raise ValueError(f"split must be from 0 to 19, not {split}.")
+    if len(values) < 30 or values[:, -1].std() == 0:
+        raise ValueError(f"{name} needs at least 30 rows and a target that varies.")
     random = np.random.RandomState(1)
-    order = [random.permutation(len(values)) for _ in range(split + 1)][-1]
-    end = round(0.9 * len(values))
+    rows = values[[random.permutation(len(values)) for _ in range(split + 1)][-1]]
+    end = round(0.9 * len(rows))
     cut = end - end // 10
-    x, y = torch.tensor(values[order, :-1]).float(), torch.tensor(values[order, -1]).float()
-    x = (x - x[:cut].mean(dim=0)) / x[:cut].std(dim=0).clamp(min=1e-12)
-    parts = [(x[rows], y[rows]) for rows in (slice(cut), slice(cut, end), slice(end, None))]
-    return Splits(name, f"{name} (split {split})", *parts)
+    scale = np.where(np.ptp(rows[:cut], axis=0) > 0, rows[:cut].std(axis=0), 1.0)
+    standard = torch.tensor((rows - rows[:cut].mean(axis=0)) / scale).float()
+    parts = [(part[:, :-1], part[:, -1]) for part in standard.tensor_split([cut, end])]
+    return Splits("table", name, *parts), float(scale[-1])
 
 
 def blobs(seed: int = 0) -> Splits:

@@ -21,6 +21,13 @@ def mlp(*widths: int) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
+class _Dropout(nn.Dropout):
+    """Draws its training masks on the CPU, so that all devices train alike."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.cpu() if self.training and self.p else x).to(x.device)
+
+
 def lenet(classes: int = 10, width: int = 32, dropout: float = 0.0) -> nn.Sequential:
     """The RGPR paper's LeNet for 28×28 grey images: 32, 64 and 1,024 units at width 32."""
 
@@ -33,9 +40,9 @@ def lenet(classes: int = 10, width: int = 32, dropout: float = 0.0) -> nn.Sequen
         block1=block(1, width),
         block2=block(width, 2 * width),
         flatten=nn.Flatten(),
-        dropout1=nn.Dropout(dropout),
+        dropout1=_Dropout(dropout),
         hidden=nn.Sequential(nn.Linear(98 * width, hidden), nn.BatchNorm1d(hidden), nn.ReLU()),
-        dropout2=nn.Dropout(dropout),
+        dropout2=_Dropout(dropout),
         head=nn.Linear(hidden, classes),
     )
 

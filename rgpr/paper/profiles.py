@@ -57,3 +57,8 @@ PROFILES = {
 def toy_recipe(data: Splits, seed: int) -> Recipe:
     """Two hidden layers of 20 units, the same in every profile."""
     return Recipe("mlp", width=20, epochs=600 if data.outputs == 1 else 100, lr=1e-2, seed=seed)
+
+
+def table_recipe(seed: int) -> Recipe:
+    """One hidden layer of 50 units for the regression benchmarks, the same in every profile."""
+    return Recipe("mlp", width=50, depth=1, epochs=100, lr=1e-2, batch_size=64, seed=seed)

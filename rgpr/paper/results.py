@@ -114,10 +114,9 @@ def recorded(notebook: str) -> list[pd.DataFrame]:
 
 
 def published(table: str, dataset: str) -> pd.DataFrame:
-    """The RGPR paper's numbers for one data set, as fractions."""
-    frame = pd.read_csv(Path(__file__).with_name("published.csv"), keep_default_na=False)
-    frame = frame[(frame["table"] == table) & (frame["dataset"] == dataset)]
-    return frame.assign(value=frame["percent"] / 100)
+    """The RGPR paper's numbers for one data set, with percentages as fractions."""
+    frame = pd.read_csv(Path(__file__).with_name("published.csv"))
+    return frame[(frame["table"] == table) & (frame["dataset"] == dataset)]
 
 
 def _describe(device: torch.device) -> str:

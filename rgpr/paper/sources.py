@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rgpr.files import write_atomically
+from rgpr.paper import spreadsheet
 from rgpr.paper.environment import data_folder
 
 Images = tuple[NDArray[np.uint8], NDArray[np.int64]]  # (n, height, width, channels), (n,)
@@ -75,13 +76,7 @@ def read_table(name: str) -> NDArray[np.float64]:
     folder = data_folder()
     path = folder / "uci" / f"{name}.csv"
     if path.exists():
-        try:
-            return np.loadtxt(path, delimiter=",", skiprows=1, ndmin=2, encoding="utf-8-sig")
-        except ValueError as error:
-            raise ValueError(
-                f"{path} must hold one header row, then numbers separated by commas ({error}). "
-                "Mend it, or delete it to have it downloaded."
-            ) from error
+        return spreadsheet.read(path)
     file = UCI_NAMES[name]
     try:
         return np.loadtxt(io.BytesIO(_fetch(f"{file}.txt", f"{_UCI}{file}/data/data.txt")))

@@ -107,34 +107,22 @@ def _blocks(factors: Constants, a: Tensor, g: Tensor) -> Iterator[_Block]:
         beta = factors.like("bias_values", g).reshape(1, -1)
         yield summed, lambda prior: (beta + prior).reciprocal()
 
-    def inverse(rows: slice) -> Callable[[float], Tensor]:  # (groups, rows, inputs)
-        values = gamma[:, rows, None] * alpha[:, None]
-        return lambda prior: (values + prior).reciprocal_()
+    def inverse(rows: slice, prior: float) -> Tensor:  # (groups, rows, inputs)
+        return (gamma[:, rows, None] * alpha[:, None] + prior).reciprocal_()
 
     if positions == 1:  # the block is g ⊗ a, and the sum over a's coordinates can come first
         squares = torch.einsum("ngi,gie->gne", a[..., 0], right).square()
-        whole = inverse(slice(None))
         yield (
             torch.einsum("ngko,goe->nkge", g[..., 0], left).flatten(2),
-            lambda prior: (squares @ whole(prior).mT).transpose(0, 1).reshape(n, 1, -1),
+            lambda p: (squares @ inverse(slice(None), p).mT).transpose(0, 1).reshape(n, 1, -1),
         )
         return
 
-    # Rotate before or after summing over positions, whichever has fewer vectors to rotate.
-    late = k * outputs < positions
-    if not late:
-        a = right.mT @ a
-    if not late or n * groups * k * outputs * inputs > _CHUNK:
-        g, left = left.mT[:, None] @ g, None  # type: ignore[assignment]
-    step = outputs if left is not None else max(1, _CHUNK // (n * groups * k * inputs))
-    for start in range(0, outputs, step):
-        rows = slice(start, start + step)
-        j = (g[:, :, :, rows].flatten(2, 3) @ a.mT).unflatten(
-            2, (k, -1)
-        )  # (n, groups, k, rows, inputs)
-        if late:
-            j = j @ right[:, None]
-        if left is not None:
-            j = left.mT[:, None] @ j
-        part = inverse(rows)
-        yield j.transpose(1, 2).flatten(2), lambda prior, part=part: part(prior).reshape(1, -1)  # type: ignore[misc]
+    a, g = right.mT @ a, left.mT[:, None] @ g
+
+    def block(rows: slice) -> _Block:
+        j = (g[:, :, :, rows].flatten(2, 3) @ a.mT).unflatten(2, (k, -1))  # n, group, k, row, input
+        return j.transpose(1, 2).flatten(2), lambda prior: inverse(rows, prior).reshape(1, -1)
+
+    step = max(1, _CHUNK // (n * groups * k * inputs))
+    yield from (block(slice(start, start + step)) for start in range(0, outputs, step))

@@ -2,6 +2,7 @@ import json
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -38,7 +39,7 @@ def test_a_fingerprint_follows_the_examples_but_not_their_order():
 
 @pytest.mark.parametrize(("name", "rows"), [("boston", 506), ("diabetes", 442)])
 def test_tables_are_standardised_by_their_training_rows(name, rows):
-    data = datasets.table(name, "quick", split=3)
+    data, _ = datasets.standard_split(name, datasets.table(name, "quick"), 3)
     assert sum(len(y) for _, y in (data.train, data.validation, data.test)) == rows
     assert data.train[0].mean(dim=0).abs().max() < 1e-5 < data.test[0].mean(dim=0).abs().max()
 
@@ -57,8 +58,11 @@ def test_table_splits_are_the_standard_ones(name):
     if not path.exists():
         pytest.skip(f"needs the published splits in {path.name}")
     rows = json.loads(path.read_text())[19]["test"]
-    expected = torch.tensor(sources.read_table(name)[rows, -1]).float()
-    assert torch.equal(datasets.table(name, "cpu", split=19).test[1], expected)
+    values = datasets.table(name, "cpu")
+    data, scale = datasets.standard_split(name, values, 19)
+    assert (scale * data.test[1].diff()).tolist() == pytest.approx(
+        np.diff(values[rows, -1]), abs=1e-4
+    )
 
 
 @benchmarks
