@@ -7,9 +7,10 @@ input, and `features:output` the output of a module that is itself called "featu
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any
 
 from torch import Tensor, nn
@@ -23,37 +24,28 @@ _RESERVED = ("input", "features")
 def resolve(traced: Trace | None, layers: Sequence[str] | None) -> dict[str, Site | None]:
     """The site of each tap; None for the input. `traced` is None if there is no network."""
     known: dict[str, Site | None] = {"input": None}
-    if traced is None:
-        layers = layers or ["input"]
-    else:
-        if traced.features and any(
-            traced.features in s.sites for s in traced.steps if _has_rows(s)
-        ):
+    if traced is not None:
+        sites = [site for step in traced.steps if _has_rows(step) for site in step.sites]
+        if traced.features in sites:
             known["features"] = traced.features
-        sites = (site for step in traced.steps if _has_rows(step) for site in step.sites)
         known |= {_name(site, traced): site for site in sites if site.module}
         if layers is None:
-            hidden = [_name(site, traced) for site in _automatic(traced)]
-            separate = "features" in known and traced.features not in traced.steps[0].sites
-            layers = ["input", *hidden, *(["features"] if separate else [])]
-    taps: dict[str, Site | None] = {}
-    for layer in layers:
-        runs = (
-            [layer]
-            if layer in known
-            else [n for n in known if n.rpartition("@")[0] == layer and ":" not in n]
-        )
-        if not runs:
-            outputs = [name for name in known if not name.endswith(":input")]
-            ran = traced is not None and layer in traced.calls
-            problem = (
-                "does not return one tensor with a row per input"
-                if ran
-                else "is unknown, or never runs"
-            )
-            raise ValueError(f"The layer {layer!r} {problem}. {suggest(layer, outputs)}")
-        taps |= {name: known[name] for name in runs}
-    return taps
+            layers = ["input", *(_name(site, traced) for site in _hidden(traced))]
+            if "features" in known and traced.features not in traced.steps[0].sites:
+                layers.append("features")
+    return {name: known[name] for layer in layers or ["input"] for name in _runs(layer, known)}
+
+
+def _runs(layer: str, known: Collection[str]) -> list[str]:
+    """The taps that a name stands for: several, if it names a module that runs several times."""
+    runs = [name for name in known if re.fullmatch(rf"{re.escape(layer)}(@\d+)?", name)]
+    if runs:
+        return runs
+    hint = suggest(layer, [name for name in known if not name.endswith(":input")])
+    raise ValueError(
+        f"Unknown layer {layer!r}: no module of that name runs and returns one tensor with a row "
+        f"per input. {hint}"
+    )
 
 
 def _has_rows(step: Step) -> bool:
@@ -65,7 +57,7 @@ def _name(site: Site, traced: Trace) -> str:
     return f"{name}:{site.side}" if site.side == "input" or name in _RESERVED else name
 
 
-def _automatic(traced: Trace) -> list[Site]:
+def _hidden(traced: Trace) -> list[Site]:
     """The end of each resolution stage of a CNN, or else each hidden layer."""
     steps = traced.steps
     cuts = [i for i in _cuts(steps) if _has_rows(steps[i])]
@@ -98,9 +90,8 @@ def _stage_ends(steps: list[Step], cuts: list[int]) -> list[int]:
     for _, group in groupby(cuts, key=lambda i: steps[i].shape[2:]):
         stage = list(group)
         start, previous = previous + 1, stage[-1]
-        if not spatial(steps[previous]) or not any(
-            s.has_weights for s in steps[start : previous + 1]
-        ):
+        convolved = any(step.has_weights for step in steps[start : previous + 1])
+        if not convolved or not spatial(steps[previous]):
             continue
         later = [i for i in cuts if i > previous]
         if later and "pool" in steps[later[0]].operation and spatial(steps[later[0]]):
@@ -113,11 +104,7 @@ def _stage_ends(steps: list[Step], cuts: list[int]) -> list[int]:
 
 def _best_site(step: Step) -> Site:
     """The outermost module that made the step's tensor, or else the innermost that takes it."""
-    made = []
-    for site in step.sites:
-        if site.side == "input":
-            break
-        made.append(site)
+    made = list(takewhile(lambda site: site.side == "output", step.sites))
     return made[-1] if made else [site for site in step.sites if site.side == "input"][-1]
 
 

@@ -42,7 +42,9 @@ def test_a_newer_or_foreign_file_is_refused(run):
         results.read(run.path)
 
 
-@pytest.mark.parametrize("notebook", ["far_away", "rotated_mnist", "your_own_model", "speed"])
+@pytest.mark.parametrize(
+    "notebook", ["far_away", "rotated_mnist", "uci_regression", "your_own_model", "speed"]
+)
 def test_recorded_runs_are_of_the_cpu_profile(notebook):
     rows = pd.concat(results.recorded(notebook))
     assert {json.loads(text)["profile"] for text in rows.parameters} == {"cpu"}
