@@ -44,7 +44,10 @@ class Constants(dict[str, Tensor]):
     """Fitted tensors, kept on the CPU, and converted once to wherever they are used."""
 
     def __init__(self, tensors: dict[str, Tensor] | None = None) -> None:
-        super().__init__({name: tensor.cpu() for name, tensor in (tensors or {}).items()})
+        # One layout, as in a saved file, so that a loaded model rounds identically.
+        super().__init__(
+            {name: value.cpu().contiguous() for name, value in (tensors or {}).items()}
+        )
         self._converted: dict[tuple[object, ...], Tensor] = {}
 
     def __reduce__(self) -> tuple[type[Constants], tuple[dict[str, Tensor]]]:
@@ -55,7 +58,7 @@ class Constants(dict[str, Tensor]):
         """The tensor `name` in the type and on the device of `other`."""
         key = name, other.dtype, other.device
         if key not in self._converted:
-            self._converted[key] = self[name].to(other.dtype).to(other.device).contiguous()
+            self._converted[key] = self[name].to(other.dtype).to(other.device)
         return self._converted[key]
 
     def multiply(self, rows: Tensor, name: str) -> Tensor:

@@ -1,3 +1,4 @@
+import copy
 import json
 import os
 import subprocess
@@ -10,6 +11,7 @@ import torch
 
 import rgpr
 from rgpr import storage
+from rgpr.paper.networks import mlp
 from tests import cases
 from tests.saved import archive
 
@@ -26,6 +28,19 @@ def test_a_loaded_model_predicts_and_tunes_identically(name, likelihood, tmp_pat
         cases.assert_same(loaded.predict(x, "mc"), each.predict(x, "mc"))
     assert loaded.layers == model.layers
     cases.assert_same(loaded.tune((x, y)).predict(x), model.tune((x, y)).predict(x))
+
+
+@pytest.mark.parametrize("classes", [6, 17])
+@pytest.mark.parametrize("name", ["kron", "linearized", "sampled"])
+@pytest.mark.filterwarnings("ignore:.*prior is too wide")  # the network is untrained
+def test_wide_layers_predict_identically_too(name, classes, tmp_path):
+    # Large products take other routes, and their rounding depends on the layout in memory.
+    net, x = mlp(4, 512, classes), torch.randn(32, 4)
+    model = cases.extended(name, net, train=(x, torch.arange(32) % classes), taps="whitened")
+    expected = model.predict(x)
+    model.save(tmp_path / "model")
+    for twin in (rgpr.load(tmp_path / "model", net), copy.deepcopy(model)):
+        cases.assert_same(twin.predict(x), expected)
 
 
 def test_predictions_are_identical_in_a_new_process(tmp_path):

@@ -107,7 +107,7 @@ class Full:
         """The basis is (outputs, features, eigenvectors)."""
         shape = sums[0].shape[:2]
         values, vectors = eigen(sums[0].reshape(shape.numel(), -1))
-        basis = vectors.reshape(*shape, -1).contiguous()
+        basis = vectors.reshape(*shape, -1)
         return Constants({"eigenvalues": values.reshape(shape), "basis": basis})
 
     @staticmethod
