@@ -70,8 +70,9 @@ class Model(ABC):
                         if link == "probit"
                         else monte_carlo(outputs, residual, samples, generator)
                     )
-                parts.append([column[: len(batch)] for column in self._with_limits(columns)])
-            mean, variance, residual, *probs = (torch.cat(p) for p in zip(*parts, strict=True))
+                columns = self._with_limits(columns)
+                parts.append(columns if len(batch) else [column[:0] for column in columns])
+            mean, variance, residual, *probs = map(torch.cat, zip(*parts, strict=True))
             noise = None if self.noise_std is None else self.noise_std.clone()
         return Prediction(mean, variance, residual, probs[0] if probs else None, noise)
 

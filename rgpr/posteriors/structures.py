@@ -85,8 +85,9 @@ class Diagonal:
 
 def _diagonal_variance(curvature: Constants, features: Tensor, prior: float) -> Tensor:
     inverse = (curvature.like("eigenvalues", features) + prior).reciprocal_()
-    bias = inverse[:, -1] if _has_bias(curvature, features) else None
-    return functional.linear(features.square(), inverse[:, : features.shape[1]], bias)
+    size = features.shape[1]
+    variance = (inverse[:, :size] @ features.square().T).T  # twice as fast as the other order
+    return variance + inverse[:, size:].sum(dim=1)
 
 
 class Full:

@@ -67,17 +67,16 @@ class Standardized(Raw):
         mean, square = self._sums / self._rows
         variance = (square - mean.square()).clamp(min=0)
         floor = _VARIANCE_FLOOR * variance.mean().item() or 1.0
-        self.constants = Constants(
-            {"mean": self._origin + mean, "scale": (variance + floor).rsqrt()}
-        )
+        scale = (variance + floor).rsqrt()
+        self.constants = Constants({"scale": scale, "shift": -scale * (self._origin + mean)})
 
     def summarise(self, h: Tensor) -> Tensor:  # noqa: D102
         def diagonal(rows: Tensor) -> Tensor:
-            mean, scale = (self.constants.like(name, rows) for name in ("mean", "scale"))
-            return _diagonal((rows - mean).mul_(scale).abs_())
+            shift, scale = self.constants.like("shift", rows), self.constants.like("scale", rows)
+            return _diagonal(torch.addcmul(shift, rows, scale).abs_())
 
         units = h.reshape(len(h), -1)
-        _require_size(self.tap, units, len(self.constants["mean"]))
+        _require_size(self.tap, units, len(self.constants["scale"]))
         return widening(diagonal, units)
 
 
@@ -153,7 +152,7 @@ def _ridge(eigenvalues: Tensor, rows: float) -> float:
 
 def _diagonal(magnitudes: Tensor) -> Tensor:
     """`kernels.dscs_diagonal` for absolute values, which it overwrites to save a temporary."""
-    return magnitudes.pow_(3).mean(dim=1) / 3
+    return magnitudes.pow_(3).sum(dim=1).div_(3 * magnitudes.shape[1])
 
 
 def _channel_statistics(h: Tensor) -> Tensor:
