@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -46,7 +47,14 @@ def train(
     Each epoch is seeded by its number, so a resumed run equals an uninterrupted one.
     A batch of one row is skipped, since BatchNorm cannot train on it.
     """
-    with tqdm(desc=label, total=epochs, initial=start, unit="epoch", leave=False, delay=2) as bar:
+    # tqdm's notebook bar ignores TQDM_DISABLE unless it is passed on.
+    looks = {
+        "unit": "epoch",
+        "leave": False,
+        "delay": 2,
+        "disable": bool(os.getenv("TQDM_DISABLE")),
+    }
+    with tqdm(desc=label, total=epochs, initial=start, **looks) as bar:
         for epoch in range(start, epochs):
             steps = 0
             with seeded(seed, epoch) as generator, torch.enable_grad():

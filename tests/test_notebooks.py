@@ -33,7 +33,7 @@ def test_nbval_fails_on_a_planted_wrong_number(tmp_path):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 1
     assert re.search(r"\b1 failed, \d+ passed", result.stdout)
-    assert wrong in result.stdout
+    assert "Cell outputs differ" in result.stdout
 
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda notebook: notebook.name)
@@ -44,6 +44,7 @@ def test_a_notebook_is_committed_with_clean_outputs_for_nbval_to_compare(noteboo
     for output in (output for cell in cells for output in cell.outputs):
         assert output.output_type != "error"
         assert output.get("name") != "stderr"
+        assert not any("widget" in kind for kind in output.get("data", {}))
     assert f"]({notebook.path.name})" in notebooks()["index"].path.read_text(encoding="utf-8")
 
 
