@@ -40,6 +40,20 @@ def widening(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
     return result
 
 
+def eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Eigenvalues and eigenvectors of positive semi-definite matrices, in float64 on the CPU.
+
+    LAPACK can fail to converge on a matrix with many zero rows, as dead ReLUs leave them. Adding a
+    multiple of the identity prevents that, and only shifts the eigenvalues.
+    """
+    shifted = matrix.to("cpu", copy=True).double()
+    diagonal = shifted.diagonal(dim1=-2, dim2=-1)
+    shift = diagonal.mean(dim=-1, keepdim=True)
+    diagonal += shift
+    values, vectors = torch.linalg.eigh(shifted)
+    return (values - shift).clamp(min=0), vectors
+
+
 class Constants(dict[str, Tensor]):
     """Fitted tensors, kept on the CPU, and converted once to wherever they are used."""
 

@@ -65,6 +65,14 @@ def test_every_base_takes_a_mobilenet(name):
     assert model.predict(1e12 * train[0][:2]).confidence.max() < 1 / 3 + 1e-3
 
 
+@pytest.mark.filterwarnings("ignore:.*of the first examples correctly")
+def test_all_layer_laplace_takes_a_densenet_whose_factors_are_mostly_zero():
+    # At 1×1 resolution eight ninths of each patch is padding, on which LAPACK alone can fail.
+    train = images(size=32)
+    model = cases.extended("linearized", stock("torchvision", "densenet121"), train=train)
+    assert model.predict(1e12 * train[0][:2]).variance.isfinite().all()
+
+
 class Functional(nn.Module):
     def __init__(self):
         super().__init__()

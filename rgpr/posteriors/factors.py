@@ -15,8 +15,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from rgpr.posteriors.laplace import eigen
-from rgpr.precision import Constants, double
+from rgpr.precision import Constants, double, eigen
 
 _CHUNK = 2**21  # elements of a Jacobian block that exist at once
 

@@ -93,12 +93,6 @@ class Laplace(BaseMethod):
         return self.likelihood == "classification"
 
 
-def eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """Eigenvalues and eigenvectors of positive semi-definite matrices, in float64 on the CPU."""
-    values, vectors = torch.linalg.eigh(matrix.cpu().double())
-    return values.clamp(min=0), vectors
-
-
 def evidence_prior(eigenvalues: Iterable[Tensor], weights: Iterable[Tensor]) -> float:
     """The τ that maximises the Laplace marginal likelihood, between 1e-8 and 1e12.
 

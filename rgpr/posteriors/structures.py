@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rgpr.posteriors.laplace import eigen
-from rgpr.precision import Constants, double, widening
+from rgpr.precision import Constants, double, eigen, widening
 from rgpr.prediction import Gaussian
 
 _FULL_LIMIT = 8192  # weights

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from rgpr.network import TapError
-from rgpr.precision import Constants, double, single, widening
+from rgpr.precision import Constants, double, eigen, single, widening
 
 _VARIANCE_FLOOR = 0.01  # times the tap's mean variance
 _RIDGE = 0.001  # times the mean eigenvalue, at least
@@ -119,8 +119,7 @@ class Whitened(Raw):
         centres = torch.where(own, sums / counts, sums.sum(dim=0) / rows)
         cross = centres.T @ sums
         scatter = self._scatter.cpu() - cross - cross.T + centres.T @ (counts * centres)
-        values, vectors = torch.linalg.eigh(scatter / rows)
-        values = values.clamp(min=0)
+        values, vectors = eigen(scatter / rows)
         # The symmetric root, since the kernel is not invariant to rotations and this one is unique.
         root = (vectors * (values + _ridge(values, rows)).rsqrt()) @ vectors.T
         self.constants = Constants({"centres": centres + self._origin.cpu(), "whitening": root})
