@@ -76,10 +76,14 @@ def _fingerprint(pair: Pair) -> str:
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
+def validation_size(held_out: int) -> int:
+    """How many of the first held-out rows are for validation; the rest are the test set."""
+    return min(2000, held_out // 3)
+
+
 def _split(name: str, title: str, train: Pair, held_out: Pair) -> Splits:
-    """Validation is the first min(2,000, a third) of the held-out rows; the test set the rest."""
     x, y = held_out
-    cut = min(2000, len(x) // 3)
+    cut = validation_size(len(x))
     return Splits(name, title, train, (x[:cut], y[:cut]), (x[cut:], y[cut:]))
 
 

@@ -1,4 +1,4 @@
-"""Folders of image files, for the notebook on the user's own model."""
+"""Folders of image files, as training data or as outliers."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def fingerprint(folder: str | os.PathLike[str]) -> str:
     return digest.hexdigest()[:16]
 
 
-def unlabelled(folder: str | os.PathLike[str], transform: Transform) -> Images:
+def unlabelled(folder: str | os.PathLike[str], transform: Transform) -> _Files:
     """All images in a folder and its subfolders, with the label 0."""
     files = _files(Path(folder).expanduser())
     if not files:

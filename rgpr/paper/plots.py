@@ -14,6 +14,7 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
+from torchvision.utils import make_grid
 
 from rgpr.paper.bases import NAMES
 from rgpr.paper.datasets import Pair
@@ -52,6 +53,13 @@ def finish(figure: Figure, title: str) -> None:
     figure.suptitle(textwrap.fill(title, int(13 * figure.get_figwidth())), fontsize="medium")
     sns.despine(figure)
     plt.show()
+
+
+def thumbnails(axes: Axes, images: Tensor, title: str) -> None:
+    """The first four images, two by two."""
+    axes.imshow(make_grid(images[:4], nrow=2, pad_value=1).permute(1, 2, 0))
+    axes.set_title(title, fontsize="small")
+    axes.set_axis_off()
 
 
 def uniform(axes: Axes, classes: int) -> None:
@@ -105,6 +113,26 @@ def scaled_confidence(results: pd.DataFrame, classes: int) -> None:
             ax.fill_between(wide.index, *band, color=COLOURS[method], alpha=0.15, linewidth=0)
         ax.set(xscale="log", xlabel="scale α", ylim=(0, 1.03), title=link)
         uniform(ax, classes)
+    finish(figure, source(results))
+
+
+def detection(results: pd.DataFrame) -> None:
+    """Each detector's AUROC on each outlier set, as dots on one line per set."""
+    rows = results[results["metric"] == "AUROC"]
+    names = [
+        label(*pair).removesuffix(" alone")
+        for pair in zip(rows["method"], rows["variant"], strict=True)
+    ]
+    rows = rows.assign(detector=names, value=100 * rows["value"])
+    figure, axes = panels(rows["inputs"].nunique(), height=3.0, sharey=True)
+    palette = dict(zip(names, (COLOURS.get(m, "black") for m in rows["method"]), strict=True))
+    for ax, (inputs, part) in zip(axes, rows.groupby("inputs", sort=False), strict=True):
+        sns.scatterplot(
+            part, x="value", y="detector", hue="detector", palette=palette, legend=False, ax=ax
+        )
+        ax.set(title=inputs, xlabel="AUROC in %", ylabel=None)
+        ax.margins(x=0.1)
+        ax.grid(axis="y", linewidth=0.4)
     finish(figure, source(results))
 
 

@@ -54,6 +54,11 @@ PROFILES = {
 }
 
 
+def named(profile: str) -> Profile:
+    """The profile of that name."""
+    return PROFILES[choice("profile", profile, PROFILES)]
+
+
 def toy_recipe(data: Splits, seed: int) -> Recipe:
     """Two hidden layers of 20 units, the same in every profile."""
     return Recipe("mlp", width=20, epochs=600 if data.outputs == 1 else 100, lr=1e-2, seed=seed)

@@ -13,10 +13,9 @@ import pandas as pd
 import torch
 
 import rgpr
-from rgpr.arguments import choice, count
+from rgpr.arguments import count
 from rgpr.files import write_atomically
-from rgpr.paper import environment
-from rgpr.paper.profiles import PROFILES
+from rgpr.paper import environment, profiles
 
 VERSION = 1
 COLUMNS = {
@@ -45,7 +44,7 @@ class Run:
     def __init__(
         self, notebook: str, out: str, *, profile: str, device: str, seed: int, **parameters: object
     ) -> None:
-        self.profile = PROFILES[choice("profile", profile, PROFILES)]
+        self.profile = profiles.named(profile)
         self.device, self.seed = environment.choose_device(device), count("seed", seed, minimum=0)
         self.path = Path(out).expanduser() / f"{notebook}.csv"
         self.path.parent.mkdir(parents=True, exist_ok=True)  # fails now, not after hours
@@ -114,8 +113,8 @@ def recorded(notebook: str) -> list[pd.DataFrame]:
 
 
 def published(table: str, dataset: str) -> pd.DataFrame:
-    """The RGPR paper's numbers for one data set, with percentages as fractions."""
-    frame = pd.read_csv(Path(__file__).with_name("published.csv"))
+    """The papers' numbers for one data set, with percentages as fractions."""
+    frame = pd.read_csv(Path(__file__).with_name("published.csv"), keep_default_na=False)
     return frame[(frame["table"] == table) & (frame["dataset"] == dataset)]
 
 

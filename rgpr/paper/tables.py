@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import html
+from collections.abc import Sequence
 
 import pandas as pd
 from IPython.display import display
 from torch import Tensor
 
 from rgpr import metrics
+from rgpr.paper import claims
 from rgpr.paper.plots import source
 
-_PERCENTAGES = ("accuracy", "MMC", "AUROC", "FPR@95", "ECE")
+_PERCENTAGES = ("accuracy", "MMC", "AUROC", "FPR@95", "ECE", "ERR")
 
 
 def scores(probs: Tensor, labels: Tensor) -> dict[str, float]:
@@ -57,8 +59,29 @@ def show(
         .where(percent, results["value"].map(_digits)),
         metric=results["metric"].where(~percent, results["metric"] + " %"),
     )
-    table = wide(results, index, columns).fillna("").rename_axis(columns=[None] * len(columns))
-    text = f"<p><em>{html.escape(caption)}</em></p>{table.to_html()}"
+    table = wide(results, index, columns)
+    if paper is not None:
+        ours = table.columns.get_level_values("by") == "ours"
+        table.loc[table.loc[:, ours].isna().all(axis=1), ours] = "not run"
+    _display(table.fillna("").rename_axis(columns=[None] * len(columns)), caption)
+
+
+def rules(notebook: str) -> None:
+    """Display the rules by which a notebook's claims are judged."""
+    table = claims.scoreboard([], notebook).drop_duplicates("item").set_index("item")
+    _display(table[["rule"]].rename_axis(index=None), "A claim counts as reproduced if:", "prose")
+
+
+def verdicts(notebook: str, runs: Sequence[pd.DataFrame], caption: str) -> None:
+    """Display what the rules make of `runs`, for the claims that they bear on."""
+    rows = claims.scoreboard(runs, notebook).query("verdict != 'not run'")
+    table = rows.set_index(["item", "case"])[["published", "ours", "verdict"]]
+    if len(table):
+        _display(table.rename_axis(index=[None, None]), caption, "prose")
+
+
+def _display(table: pd.DataFrame, caption: str, style: str | None = None) -> None:
+    text = f"<p><em>{html.escape(caption)}</em></p>{table.to_html(classes=style)}"
     display({"text/html": text, "text/plain": f"{caption}\n{table.to_string()}"}, raw=True)
 
 

@@ -1,0 +1,26 @@
+"""Every figure, table and proposition of both papers, with the rule that judges it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from rgpr.paper.claims import far_away, near_data
+from rgpr.paper.claims.verdicts import OURS
+
+CLAIMS = [*far_away.CLAIMS, *near_data.CLAIMS]
+_AIMS = {"reproduced": "met", "differs": "missed"}
+
+
+def scoreboard(runs: Sequence[pd.DataFrame], notebook: str | None = None) -> pd.DataFrame:
+    """One row per case of each claim, or of one notebook's claims, judged on `runs`."""
+    rows = pd.DataFrame(
+        {"source": claim.source, "item": claim.item, "notebook": claim.notebook, "rule": claim.rule}
+        | outcome._asdict()
+        for claim in CLAIMS
+        if notebook in (None, claim.notebook)
+        for outcome in claim.outcomes(runs)
+    )
+    verdicts = rows["verdict"]
+    return rows.assign(verdict=verdicts.where(rows["source"] != OURS, verdicts.replace(_AIMS)))
