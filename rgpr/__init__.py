@@ -10,7 +10,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rgpr import kernels, metrics
+from rgpr import cnngp, kernels, metrics
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.dropout import MCDropout
 from rgpr.posteriors.ensemble import Ensemble
@@ -38,6 +38,7 @@ __all__ = [
     "Prediction",
     "Samples",
     "TemperatureScaling",
+    "cnngp",
     "from_laplace",
     "kernels",
     "load",

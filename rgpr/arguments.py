@@ -35,6 +35,13 @@ def positive(what: str, value: Any, *, or_zero: bool = False) -> float:
     return number
 
 
+def probability(what: str, value: Any) -> float:
+    """Return `value` as a float if it is above 0 and at most 1."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) <= 1:
+        raise ValueError(f"{what} must be a probability above 0 and at most 1, not {value!r}.")
+    return float(value)
+
+
 def count(what: str, value: Any, minimum: int = 1) -> int:
     """Return `value` if it is an integer of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:

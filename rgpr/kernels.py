@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
 from rgpr.arguments import count, positive
 
-__all__ = ["cubic_spline", "dscs", "dscs_diagonal", "relu_features"]
+__all__ = ["arc_cosine", "cubic_spline", "dscs", "dscs_diagonal", "relu_features"]
+
+Lengthscale: TypeAlias = float | Sequence[float] | Tensor
 
 _CHUNK = 2**16  # elements in a temporary of `dscs`, unless x2 itself is larger
 
@@ -46,10 +50,7 @@ def dscs(x1: Tensor, x2: Tensor, variance: float = 1.0) -> Tensor:
     Returns:
         The Gram matrix, (n, m).
     """
-    x1, x2 = _points(x1), _points(x2)
-    if x1.shape[1] != x2.shape[1]:
-        raise ValueError(f"x1 has {x1.shape[1]} coordinates and x2 {x2.shape[1]}: they must agree.")
-    return positive("variance", variance, or_zero=True) * dscs_gram(x1, x2)
+    return positive("variance", variance, or_zero=True) * dscs_gram(*_pair(x1, x2))
 
 
 def dscs_gram(x1: Tensor, x2: Tensor) -> Tensor:
@@ -102,6 +103,52 @@ def relu_features(
     features = (torch.cat([x, -x], dim=1)[..., None] - kinks).relu().flatten(1)
     weight = positive("variance", variance, or_zero=True) * limit / (size * x.shape[1])
     return features * math.sqrt(weight)
+
+
+def arc_cosine(
+    x1: Tensor, x2: Tensor, variance: float = 1.0, lengthscale: Lengthscale = 1.0
+) -> Tensor:
+    """The order-one arc-cosine kernel, (σ²/π)·‖u‖‖v‖·(sin α + (π − α)·cos α).
+
+    u and v are the points divided by ℓ, and α is the angle between them.
+
+    Args:
+        x1: Points, (n, d).
+        x2: Points, (m, d).
+        variance: σ².
+        lengthscale: ℓ: one number, or one per coordinate.
+
+    Returns:
+        The Gram matrix, (n, m).
+    """
+    u, v = (x / lengthscales(lengthscale, x.shape[1]).to(x) for x in _pair(x1, x2))
+    norms = u.norm(dim=1)[:, None] * v.norm(dim=1)
+    cosine = (u @ v.T / norms.where(norms > 0, 1.0)).clamp(-1, 1)
+    # The formula's derivative in α vanishes, and that of arccos would be infinite at α = 0.
+    angle = cosine.detach().arccos()
+    shape = angle.sin() + (math.pi - angle) * cosine
+    gram: Tensor = norms * shape / math.pi
+    return positive("variance", variance, or_zero=True) * gram
+
+
+def lengthscales(lengthscale: Lengthscale, size: int) -> Tensor:
+    """Checked lengthscales for `size` coordinates, in float64 on the CPU."""
+    expected = f"lengthscale must be one positive, finite number, or {size} of them"
+    try:
+        values = torch.as_tensor(lengthscale, dtype=torch.float64, device="cpu")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{expected}, not {lengthscale!r}.") from error
+    if values.shape not in ((), (1,), (size,)) or not ((values > 0) & values.isfinite()).all():
+        raise ValueError(f"{expected}, not {lengthscale!r}.")
+    return values.expand(size)
+
+
+def _pair(x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
+    x1, x2 = _points(x1), _points(x2)
+    if x1.shape[1] != x2.shape[1]:
+        raise ValueError(f"x1 has {x1.shape[1]} coordinates and x2 {x2.shape[1]}: they must agree.")
+    dtype = torch.promote_types(x1.dtype, x2.dtype)
+    return x1.to(dtype), x2.to(dtype)
 
 
 def _points(x: Tensor) -> Tensor:

@@ -35,6 +35,8 @@ _CLASSES = {  # all that a file can ask for, and where each is found
     "SVDKL": "rgpr.gp",
     "SVGP": "rgpr.gp",
     "BNO": "rgpr.gp",
+    "GPDNN": "rgpr.gp",
+    "ConvGP": "rgpr.gp",
 }
 
 
@@ -64,7 +66,7 @@ def load(
     Args:
         path: The file.
         network: The network that the model was fitted on, with the same weights; a list of them
-            for an Ensemble, and none for an SVGP.
+            for an Ensemble, and none for an SVGP or a ConvGP.
     """
     description, tensors = _read(Path(path))
     several = isinstance(network, list | tuple | nn.ModuleList)
@@ -73,7 +75,7 @@ def load(
     if len(networks) != len(expected):
         raise ValueError(
             f"{path} was fitted on {len(expected)} network(s), but {len(networks)} were given: "
-            "call rgpr.load(path, network), with a list for an Ensemble and none for an SVGP."
+            "call rgpr.load(path, network), with a list for an Ensemble and none for a GP alone."
         )
     if [_digest(each.state_dict()) for each in networks] != expected:
         raise ValueError(

@@ -71,6 +71,7 @@ BASES = {  # name: (constructor, options of fit)
     "bno": (functools.partial(rgpr.gp.BNO, inducing_points=5), _BRIEF),
     "rio": (functools.partial(rgpr.gp.BNO, kernel="rio", inducing_points=5), _BRIEF),
     "svgp": (lambda _, kind: rgpr.gp.SVGP(kind, inducing_points=5), _BRIEF),
+    "gpdnn": (functools.partial(rgpr.gp.GPDNN, inducing_points=20), _BRIEF),
 }
 WITH_NETWORK = [name for name in BASES if name != "svgp"]
 REGRESSORS = [name for name in BASES if name != "temperature"]

@@ -10,8 +10,10 @@ with warnings.catch_warnings():
     # GPyTorch's linear_operator still calls torch.jit.script on import; users cannot act on that.
     warnings.filterwarnings("ignore", message=".*torch.jit.script.*")
     from rgpr.gp.bno import BNO
+    from rgpr.gp.convgp import ConvGP
+    from rgpr.gp.gpdnn import GPDNN
     from rgpr.gp.kernel import DSCSKernel
     from rgpr.gp.svdkl import SVDKL
     from rgpr.gp.svgp import SVGP
 
-__all__ = ["BNO", "SVDKL", "SVGP", "DSCSKernel"]
+__all__ = ["BNO", "GPDNN", "SVDKL", "SVGP", "ConvGP", "DSCSKernel"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -24,12 +25,14 @@ class SVGP(VariationalMethod):
         inducing_points: How many.
     """
 
-    _ARGUMENTS = ("likelihood", "inducing_points")
+    _ARGUMENTS: ClassVar[tuple[str, ...]] = ("likelihood", "inducing_points")
     _device = torch.device("cpu")
 
     def __init__(self, likelihood: str = "classification", *, inducing_points: int = 50) -> None:
         if isinstance(likelihood, nn.Module):
-            raise TypeError("SVGP takes no network. For a GP on a network, use SVDKL or BNO.")
+            raise TypeError(
+                f"{type(self).__name__} takes no network. For a GP on one, use SVDKL, GPDNN or BNO."
+            )
         self.likelihood = choice("likelihood", likelihood, LIKELIHOODS)
         self.inducing_points = count("inducing_points", inducing_points)
 
@@ -47,18 +50,21 @@ class SVGP(VariationalMethod):
         return super()._sample(data, generator)
 
     def _lay_out(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
-        assert self._output_size is not None
         x = x.reshape(len(x), -1).double()
         # Features of a table get their own scales; an image's near-constant pixels must not.
         scale = spread(x) if len(self._row_shape(x)) == 1 else spread(x.flatten())
-        regression, ones = y.is_floating_point(), torch.ones(self._output_size).double()
-        return {
+        return self._target_scales(y) | {
             "shift": x.mean(dim=0),
             "scale": scale,
             "inducing": (x[: self.inducing_points] - x.mean(dim=0)) / scale,
-            "offset": y.mean(dim=0) if regression else 0 * ones,
-            "spread": spread(y) if regression else ones,
         }
+
+    def _target_scales(self, y: Tensor) -> dict[str, Tensor]:
+        assert self._output_size is not None
+        if y.is_floating_point():
+            return {"offset": y.mean(dim=0), "spread": spread(y)}
+        ones = torch.ones(self._output_size).double()
+        return {"offset": 0 * ones, "spread": ones}
 
     def _build(self) -> nn.ModuleDict:
         inducing, size = self._layout["inducing"], len(self._layout["spread"])

@@ -47,10 +47,36 @@ class GPLayer(gpytorch.models.ApproximateGP):  # type: ignore[misc]
         """The prior, as GPyTorch asks for it."""
         return gpytorch.distributions.MultivariateNormal(x.new_zeros(x.shape[:-1]), self.kernel(x))
 
+    def whiten(self, values: Tensor, jitter: float | None = None) -> Tensor:
+        """L⁻¹·values, where LLᵀ is the prior covariance of the inducing values."""
+        strategy = self.variational_strategy
+        gram = self.kernel(strategy.inducing_points).add_jitter(jitter or strategy.jitter_val)
+        root = torch.linalg.cholesky(gram.to_dense())
+        return torch.linalg.solve_triangular(root, values, upper=False)  # type: ignore[no-any-return]
+
+    def start_at(self, values: Tensor, jitter: float | None = None) -> None:
+        """Centre q(u) on `values`, (inducing, size), with a tenth of the prior's spread."""
+        self.posterior.variational_mean.copy_(self.whiten(values, jitter).T)
+        self.posterior.chol_variational_covar.mul_(0.1)
+
     def marginals(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The posterior mean and variance of each GP, (n, size)."""
         latent = self(x)
         return latent.mean.T, latent.lazy_covariance_matrix.diagonal().T.clamp(min=1e-12)
+
+    def conditional(self, cross: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
+        """`marginals` for any linear functionals of the GPs, with one Cholesky factor for all.
+
+        Args:
+            cross: Their covariance with the inducing values: (n, inducing), or one such per GP.
+            prior: Their prior variance, (n,) or one number.
+        """
+        if self.training:
+            self.train()  # empties GPyTorch's cached q(u), as its own forward pass would
+        a = cross @ self.whiten(torch.eye(cross.shape[-1]).to(cross)).T
+        mean = (a @ self.posterior.variational_mean[..., None])[..., 0]
+        kept = (a @ self.posterior.chol_variational_covar.tril()).square().sum(dim=-1)
+        return mean.T, (prior - a.square().sum(dim=-1) + kept).T.clamp(min=1e-12)
 
 
 class Marginals(NamedTuple):
@@ -87,7 +113,7 @@ class VariationalMethod(BaseMethod):
 
         Args:
             data: Training data. Tensors and Datasets are shuffled; a loader should shuffle itself.
-            epochs: By default enough for 1,000 steps (SVDKL: 300).
+            epochs: By default enough for 1,000 steps (SVDKL and GPDNN: 300).
             lr: The first learning rate.
             batch_size: Rows per step.
             seed: For the inducing points, the order of the rows and the Monte Carlo draws.

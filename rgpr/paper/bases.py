@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import cast
 
 import torch
 from filelock import FileLock
@@ -52,25 +54,33 @@ def each(
                 replace(recipe, seed=recipe.seed + 1000 * i) for i in range(run.profile.members)
             ]
         networks = [trained(member, data, run.device) for member in recipes]
-        path = environment.cache_folder() / "bases" / f"{_key(name, recipe, data, run)}.safetensors"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
-            if not path.exists():
-                _fit(name, networks, data, run).save(path)
         run.using(data.title, recipes[0].title, data.fingerprint)
-        yield name, rgpr.load(path, networks)
+        yield (
+            name,
+            cached(partial(_fit, name, networks, data, run), networks, name, recipe, data, run),
+        )
     run.using(data.title, recipe.title, data.fingerprint)
 
 
-def _key(name: str, recipe: Recipe, data: Splits, run: Run) -> str:
-    """Changes with the settings, and with the code that does the fitting."""
-    package = environment.PACKAGE
-    files = sorted(
-        [*package.glob("*.py"), *package.glob("posteriors/*.py"), *package.glob("gp/*.py")]
-    )
-    code = b"".join(path.read_bytes() for path in [*files, package / "paper" / "bases.py"])
+def cached(
+    fit: Callable[[], rgpr.BaseMethod],
+    networks: list[nn.Module],
+    name: str,
+    recipe: Recipe,
+    data: Splits,
+    run: Run,
+) -> rgpr.BaseMethod:
+    """Load the method `name`, after fitting it if its settings or the code that fits are new."""
+    patterns = ("*.py", "posteriors/*.py", "gp/*.py", "paper/bases.py", "paper/poster.py")
+    files = sorted(path for pattern in patterns for path in environment.PACKAGE.glob(pattern))
     settings = (name, recipe.describe(data), data.fingerprint, run.profile, run.device.type)
-    return hashlib.sha256(code + repr(settings).encode()).hexdigest()[:16]
+    key = hashlib.sha256(b"".join(path.read_bytes() for path in files) + repr(settings).encode())
+    path = environment.cache_folder() / "bases" / f"{key.hexdigest()[:16]}.safetensors"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            fit().save(path)
+    return cast(rgpr.BaseMethod, rgpr.load(path, networks))
 
 
 def _fit(name: str, networks: list[nn.Module], data: Splits, run: Run) -> rgpr.BaseMethod:

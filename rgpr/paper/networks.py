@@ -1,4 +1,4 @@
-"""The architectures of the experiments, at any width."""
+"""The architectures of the RGPR experiments, at any width."""
 
 from __future__ import annotations
 
@@ -21,28 +21,21 @@ def mlp(*widths: int) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
-class _Dropout(nn.Dropout):
-    """Draws its training masks on the CPU, so that all devices train alike."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x.cpu() if self.training and self.p else x).to(x.device)
-
-
 def lenet(classes: int = 10, width: int = 32, dropout: float = 0.0) -> nn.Sequential:
     """The RGPR paper's LeNet for 28×28 grey images: 32, 64 and 1,024 units at width 32."""
 
     def block(fan_in: int, fan_out: int) -> nn.Sequential:
-        convolution = nn.Conv2d(fan_in, fan_out, 5, padding=2)
-        return nn.Sequential(convolution, nn.BatchNorm2d(fan_out), nn.ReLU(), nn.MaxPool2d(2))
+        filters = nn.Conv2d(fan_in, fan_out, 5, padding=2)
+        return nn.Sequential(filters, nn.BatchNorm2d(fan_out), nn.ReLU(), nn.MaxPool2d(2))
 
     hidden = width**2
     return _named(
         block1=block(1, width),
         block2=block(width, 2 * width),
         flatten=nn.Flatten(),
-        dropout1=_Dropout(dropout),
+        dropout1=nn.Dropout(dropout),
         hidden=nn.Sequential(nn.Linear(98 * width, hidden), nn.BatchNorm1d(hidden), nn.ReLU()),
-        dropout2=_Dropout(dropout),
+        dropout2=nn.Dropout(dropout),
         head=nn.Linear(hidden, classes),
     )
 
@@ -57,26 +50,30 @@ def lenet5(classes: int = 10) -> nn.Sequential:
     )
 
 
-def _convolution(fan_in: int, fan_out: int, size: int, stride: int = 1) -> nn.Conv2d:
+def convolution(fan_in: int, fan_out: int, size: int, stride: int = 1) -> nn.Conv2d:
+    """Same-padded and without a bias, for BatchNorm to follow."""
     return nn.Conv2d(fan_in, fan_out, size, stride, padding=size // 2, bias=False)
 
 
-class _ResidualBlock(nn.Module):
+class ResidualBlock(nn.Module):
+    """Two convolutions beside a shortcut."""
+
     def __init__(self, fan_in: int, fan_out: int, stride: int) -> None:
         super().__init__()
         self.branch = nn.Sequential(
-            _convolution(fan_in, fan_out, 3, stride),
+            convolution(fan_in, fan_out, 3, stride),
             nn.BatchNorm2d(fan_out),
             nn.ReLU(inplace=True),
-            _convolution(fan_out, fan_out, 3),
+            convolution(fan_out, fan_out, 3),
             nn.BatchNorm2d(fan_out),
         )
         self.shortcut: nn.Module = nn.Identity()
         if stride > 1:
-            projection = _convolution(fan_in, fan_out, 1, stride)
+            projection = convolution(fan_in, fan_out, 1, stride)
             self.shortcut = nn.Sequential(projection, nn.BatchNorm2d(fan_out))
 
     def forward(self, x: Tensor) -> Tensor:
+        """The rectified sum of the two."""
         return torch.relu_(self.branch(x) + self.shortcut(x))
 
 
@@ -84,11 +81,11 @@ def resnet18(classes: int = 10, width: int = 64) -> nn.Sequential:
     """ResNet-18 for 32×32 colour images; its four stages have 1, 2, 4 and 8 times `width`."""
 
     def stage(fan_in: int, fan_out: int, stride: int) -> nn.Sequential:
-        first = _ResidualBlock(fan_in, fan_out, stride)
-        return nn.Sequential(first, _ResidualBlock(fan_out, fan_out, 1))
+        first = ResidualBlock(fan_in, fan_out, stride)
+        return nn.Sequential(first, ResidualBlock(fan_out, fan_out, 1))
 
     return _named(
-        stem=nn.Sequential(_convolution(3, width, 3), nn.BatchNorm2d(width), nn.ReLU()),
+        stem=nn.Sequential(convolution(3, width, 3), nn.BatchNorm2d(width), nn.ReLU()),
         stage1=stage(width, width, 1),
         stage2=stage(width, 2 * width, 2),
         stage3=stage(2 * width, 4 * width, 2),
@@ -108,9 +105,9 @@ class _DenseLayer(nn.Module):
         super().__init__()
         self.branch = nn.Sequential(
             *_activated(fan_in),
-            _convolution(fan_in, 4 * growth, 1),
+            convolution(fan_in, 4 * growth, 1),
             *_activated(4 * growth),
-            _convolution(4 * growth, growth, 3),
+            convolution(4 * growth, growth, 3),
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -120,13 +117,13 @@ class _DenseLayer(nn.Module):
 def densenet121(classes: int = 10, width: int = 12) -> nn.Sequential:
     """DenseNet-BC-121 for 32×32 colour images, with growth rate `width` and compression 0.5."""
     channels = 2 * width
-    layers: dict[str, nn.Module] = {"stem": _convolution(3, channels, 3)}
+    layers: dict[str, nn.Module] = {"stem": convolution(3, channels, 3)}
     for number, depth in enumerate((6, 12, 24, 16), start=1):
         block: list[nn.Module] = [_DenseLayer(channels + i * width, width) for i in range(depth)]
         channels += depth * width
         block += _activated(channels)
         if number < 4:
-            block += [_convolution(channels, channels // 2, 1), nn.AvgPool2d(2)]
+            block += [convolution(channels, channels // 2, 1), nn.AvgPool2d(2)]
             channels //= 2
         layers[f"block{number}"] = nn.Sequential(*block)
     head = nn.Linear(channels, classes)

@@ -13,6 +13,7 @@ from rgpr.paper.datasets import TITLES, Splits
 from rgpr.residual.outliers import synthetic_outliers
 
 _COLOUR = ("svhn", "cifar10", "cifar100")
+_PATCHES = "patches of two photographs"
 _FOLDER_LIMIT = 10_000  # images, spread evenly over a larger folder
 
 
@@ -34,7 +35,7 @@ def evaluated(data: Splits, profile: str, seed: int, folder: str = "") -> dict[s
     if folder:
         sets[f"the folder {Path(folder).expanduser().resolve().name}"] = _folder(folder, x)
     if profile == "quick":
-        sets["patches of two photographs"] = _photographs(x, seed)
+        sets[_PATCHES] = _photographs(x, seed)
     elif data.name == "mnist":
         sets |= {
             TITLES[name]: _benchmark(name, profile) for name in ("emnist_letters", "fashion_mnist")
@@ -46,6 +47,13 @@ def evaluated(data: Splits, profile: str, seed: int, folder: str = "") -> dict[s
             sets["LSUN"] = _folder(lsun, x)
     uniform = torch.rand(x.shape, generator=torch.Generator().manual_seed(seed))
     return sets | {"uniform noise": uniform, "Noise": synthetic_outliers(x, 2 * seed + 1)}
+
+
+def letters(data: Splits, profile: str, seed: int) -> tuple[str, Tensor]:
+    """The poster's outliers for MNIST, and their name: notMNIST, or the quick stand-in."""
+    if profile == "quick":
+        return _PATCHES, _photographs(data.test[0], seed)
+    return TITLES["notmnist"], _benchmark("notmnist", profile)
 
 
 def _benchmark(name: str, profile: str) -> Tensor:
@@ -71,8 +79,8 @@ def _photographs(x: Tensor, seed: int) -> Tensor:
     from sklearn.datasets import load_sample_images
 
     photographs = [torch.tensor(i).permute(2, 0, 1) / 255 for i in load_sample_images().images]
-    corners = torch.rand(len(x), 2, generator=torch.Generator().manual_seed(seed))
-    corners = (corners * (torch.tensor(photographs[0].shape[1:]) - 112)).long().tolist()
+    shares = torch.rand(len(x), 2, generator=torch.Generator().manual_seed(seed))
+    corners = (shares * (torch.tensor(photographs[0].shape[1:]) - 112)).long().tolist()
     patches = [
         photographs[i % 2][:, top : top + 112, left : left + 112]
         for i, (top, left) in enumerate(corners)

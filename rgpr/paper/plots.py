@@ -21,6 +21,8 @@ from rgpr.paper.datasets import Pair
 
 PALETTE = sns.color_palette("colorblind")
 COLOURS = dict(zip(NAMES, (PALETTE[i] for i in (7, 5, 6, 8, 0, 2, 9, 1, 4, 3)), strict=True))
+COLOURS |= {"CNN": COLOURS["MAP"], "GPDNN": PALETTE[3], "ConvGP": PALETTE[2]}
+COLOURS |= {"CNN+GP (RF)": PALETTE[0], "CNN+GP (SORF)": PALETTE[9]}  # never beside Laplace
 INPUTS = [PALETTE[i] for i in (7, 3, 2)]  # for kinds of input: familiar ones first
 DASHES = {"alone": (3, 2), "RGPR": "", "RGPR, tuned": "", "RGPR, whitened and tuned": (1, 1)}
 
@@ -50,7 +52,9 @@ def label(method: str, variant: str) -> str:
 
 def finish(figure: Figure, title: str) -> None:
     """Give a figure its title, which names the data and network, and show it."""
-    figure.suptitle(textwrap.fill(title, int(13 * figure.get_figwidth())), fontsize="medium")
+    figure.suptitle(
+        textwrap.fill(title, int(13 * figure.get_figwidth())), fontsize="medium", parse_math=False
+    )
     sns.despine(figure)
     plt.show()
 
@@ -58,7 +62,7 @@ def finish(figure: Figure, title: str) -> None:
 def thumbnails(axes: Axes, images: Tensor, title: str) -> None:
     """The first four images, two by two."""
     axes.imshow(make_grid(images[:4], nrow=2, pad_value=1).permute(1, 2, 0))
-    axes.set_title(title, fontsize="small")
+    axes.set_title(title, fontsize="small", parse_math=False)
     axes.set_axis_off()
 
 
@@ -130,7 +134,8 @@ def detection(results: pd.DataFrame) -> None:
         sns.scatterplot(
             part, x="value", y="detector", hue="detector", palette=palette, legend=False, ax=ax
         )
-        ax.set(title=inputs, xlabel="AUROC in %", ylabel=None)
+        ax.set(xlabel="AUROC in %", ylabel=None)
+        ax.set_title(inputs, parse_math=False)  # it may be the name of a user's folder
         ax.margins(x=0.1)
         ax.grid(axis="y", linewidth=0.4)
     finish(figure, source(results))

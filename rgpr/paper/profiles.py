@@ -27,6 +27,7 @@ class Profile:
     statistics_batches: int | None  # on which SWAG refits BatchNorm
     gp_rows: int | None  # training rows of the variational GPs
     gp_epochs: int
+    masks: int  # dropout samples in the poster's experiments
 
     def recipe(self, dataset: str, architecture: str = "auto", seed: int = 0) -> Recipe:
         """How this profile trains a classifier for `dataset`."""
@@ -48,9 +49,9 @@ class Profile:
 
 
 PROFILES = {
-    "quick": Profile("quick", 1000, 200, 3, 2, 10, 10, gp_rows=None, gp_epochs=2),
-    "cpu": Profile("cpu", 2000, 1000, 3, 2, 10, 50, gp_rows=10_000, gp_epochs=3),
-    "paper": Profile("paper", None, None, 5, 50, 1, None, gp_rows=None, gp_epochs=100),
+    "quick": Profile("quick", 1000, 200, 3, 2, 10, 10, gp_rows=None, gp_epochs=2, masks=10),
+    "cpu": Profile("cpu", 2000, 1000, 3, 2, 10, 50, gp_rows=10_000, gp_epochs=3, masks=20),
+    "paper": Profile("paper", None, None, 5, 50, 1, None, gp_rows=None, gp_epochs=100, masks=50),
 }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from torch.nn import functional
 
 from rgpr import training
 from rgpr.files import write_atomically
-from rgpr.paper import environment, networks
+from rgpr.paper import environment, networks, noise
 from rgpr.paper.datasets import Splits
 
 _VERSION = 1  # part of the cache key: raise it when the same recipe would train differently
@@ -31,12 +32,12 @@ class Recipe:
     epochs: int
     optimizer: str = "adam"  # or "sgd", with momentum 0.9
     lr: float = 1e-3
-    schedule: str = "cosine"  # after a linear warm-up; or "steps": ÷ 10 at 50, 75 and 90 %
+    schedule: str = "cosine"  # after a linear warm-up; "constant"; "steps": ÷ 10 at 50, 75, 90 %
     weight_decay: float = 5e-4
     batch_size: int = 128
     shift: int = 0  # padded crops, by up to this many pixels
     flip: bool = False
-    dropout: float = 0.0  # LeNet only
+    dropout: float = 0.0  # not for ResNet-18 and DenseNet
     depth: int = 2  # hidden layers; MLP only
     bfloat16: bool = False  # mixed precision, on processors that have instructions for it
     seed: int = 0
@@ -66,11 +67,20 @@ class Recipe:
 
     def rate(self, progress: float) -> float:
         """The learning rate once the fraction `progress` of all steps is done."""
+        if self.schedule == "constant":
+            return self.lr
         if self.schedule == "steps":
             return self.lr / 10.0 ** sum(progress >= mark for mark in (0.5, 0.75, 0.9))
         if progress < 0.1:
             return self.lr * (0.1 + 9 * progress)
         return self.lr * (1 + math.cos(math.pi * (progress - 0.1) / 0.9)) / 2
+
+    def loss(self, network: nn.Module, x: Tensor, y: Tensor, rows: int) -> Tensor:
+        """What training minimises, on one batch out of `rows` examples."""
+        outputs = network(x).float()
+        if y.is_floating_point():
+            return functional.mse_loss(outputs[:, 0], y)
+        return functional.cross_entropy(outputs, y)
 
     def describe(self, data: Splits) -> str:
         """The recipe and its training data, as JSON."""
@@ -122,18 +132,17 @@ def _train(recipe: Recipe, data: Splits, device: torch.device, path: Path) -> No
     )
     checkpoint = path.with_suffix(".checkpoint")
     start = _resume(checkpoint, network, optimizer) if checkpoint.exists() else 0
-    rows, targets = len(data.train[0]), data.train[1]
+    rows = len(data.train[0])
     per_epoch = rows // recipe.batch_size + (rows % recipe.batch_size > 1)
     steps = iter(range(start * per_epoch, recipe.epochs * per_epoch))
     mixed = recipe.bfloat16 and environment.has_fast_bfloat16(device)
 
     def loss(x: Tensor, y: Tensor) -> Tensor:
         optimizer.param_groups[0]["lr"] = recipe.rate(next(steps) / (recipe.epochs * per_epoch))
-        with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
-            outputs = network(augment(x, recipe.shift, recipe.flip).to(device)).float()
-        if targets.is_floating_point():
-            return functional.mse_loss(outputs[:, 0], y.to(device))
-        return functional.cross_entropy(outputs, y.to(device))
+        x, y = noise.augment(x, recipe.shift, recipe.flip).to(device), y.to(device)
+        masks = noise.MasksFromCpu() if recipe.dropout else nullcontext()
+        with torch.autocast("cpu", torch.bfloat16, enabled=mixed), masks:
+            return recipe.loss(network, x, y, rows)
 
     def save_checkpoint(done: int) -> None:
         tensors = {f"network/{name}": value for name, value in network.state_dict().items()}
@@ -174,16 +183,3 @@ def _resume(checkpoint: Path, network: nn.Module, optimizer: torch.optim.Optimiz
     state = {int(index): values for index, values in groups.items()}
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
     return done
-
-
-def augment(x: Tensor, shift: int, flip: bool) -> Tensor:
-    """Shift each image at random, filling with black, and mirror half of them if `flip`."""
-    if shift:
-        n, _, height, width = x.shape
-        padded = functional.pad(x, [shift] * 4)
-        crops = padded.unfold(2, height, 1).unfold(3, width, 1)  # (n, c, top, left, h, w)
-        top, left = torch.randint(2 * shift + 1, (2, n))
-        x = crops[torch.arange(n), :, top, left]
-    if flip:
-        x = torch.where(torch.rand(len(x), 1, 1, 1) < 0.5, x.flip(-1), x)
-    return x

@@ -36,6 +36,7 @@ COLUMNS = {
     "device": str,
     "time": str,
 }
+_FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")  # the last, so that `read` can undo the escape
 
 
 class Run:
@@ -81,12 +82,23 @@ class Run:
         for metric, value in metrics.items():
             measured = {"x": float(x), "metric": metric, "value": float(value), "time": time}
             self._rows.append(self._context | row | measured)
-        write_atomically(self.path, self.results.to_csv(index=False, lineterminator="\n").encode())
+        write(self.path, self.results)
 
     @property
     def results(self) -> pd.DataFrame:
         """The measurements so far."""
         return pd.DataFrame(self._rows, columns=list(COLUMNS))
+
+
+def write(path: Path, frame: pd.DataFrame) -> None:
+    """Write a CSV file in which no spreadsheet can take a text for a formula."""
+
+    def inert(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA) else cell
+
+    texts = frame.select_dtypes(exclude="number")
+    frame = frame.assign(**{name: texts[name].map(inert) for name in texts}).rename(columns=inert)
+    write_atomically(path, frame.to_csv(index=False, lineterminator="\n").encode())
 
 
 def read(path: str | os.PathLike[str]) -> pd.DataFrame:
@@ -95,6 +107,7 @@ def read(path: str | os.PathLike[str]) -> pd.DataFrame:
         frame = pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig")
         newest = max(map(int, frame["format_version"]), default=VERSION)
         if newest <= VERSION:
+            frame = frame.apply(lambda column: column.str.removeprefix("'"))
             numbers = {name: frame[name].replace("", "nan").map(float) for name in ("x", "value")}
             return frame.assign(**numbers)[list(COLUMNS)].astype(COLUMNS)
     except (KeyError, ValueError) as error:

@@ -5,7 +5,7 @@ from torch import nn
 
 import rgpr
 from rgpr import kernels
-from rgpr.gp import BNO, SVDKL, SVGP, DSCSKernel
+from rgpr.gp import BNO, GPDNN, SVDKL, SVGP, DSCSKernel
 from tests import cases
 
 
@@ -94,6 +94,14 @@ def test_svdkl_starts_from_the_network():
     del net[1]  # BatchNorm would move its statistics
     model = SVDKL(net).fit((x, y), epochs=1, lr=1e-9)
     torch.testing.assert_close(model.predict(x).mean.float(), net(x), atol=0.01, rtol=0)
+
+
+def test_gpdnn_starts_from_the_network_and_learns():
+    net, (x, y) = cases.network(), cases.data(seed=1)
+    start = GPDNN(net, inducing_points=50).fit(cases.data(), epochs=1, lr=1e-9)
+    assert (start.predict(x).mean - net(x)).std() < 0.1 * net(x).std()
+    swapped = GPDNN(net).fit((cases.data()[0], 2 - cases.data()[1]), epochs=100, lr=0.1)
+    assert rgpr.metrics.accuracy(swapped.predict(x).probs, 2 - y) > 0.85
 
 
 def test_svgp_learns_to_classify():

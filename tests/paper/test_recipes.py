@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from rgpr.paper import datasets, networks, recipes
+from rgpr.paper import datasets, networks, noise, recipes
 from rgpr.paper.profiles import PROFILES
 
 CPU = torch.device("cpu")
@@ -24,7 +24,7 @@ def weights(recipe, data):
 
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
 def test_an_interrupted_run_resumes_to_the_same_weights(optimizer, data, tmp_path, monkeypatch):
-    recipe, steps, augment = replace(RECIPE, optimizer=optimizer), [], recipes.augment
+    recipe, steps, augment = replace(RECIPE, optimizer=optimizer), [], noise.augment
     expected = weights(recipe, data)
 
     def interrupted(*arguments):
@@ -34,7 +34,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(optimizer, data, tmp_pat
         return augment(*arguments)
 
     monkeypatch.setenv("RGPR_CACHE", str(tmp_path / "another"))
-    monkeypatch.setattr(recipes, "augment", interrupted)
+    monkeypatch.setattr(noise, "augment", interrupted)
     torch.manual_seed(1)
     with pytest.raises(KeyboardInterrupt):
         weights(recipe, data)
@@ -66,7 +66,7 @@ def test_the_papers_rate_falls_tenfold_at_50_75_and_90_percent():
 def test_augmentation_shifts_by_every_offset_and_no_further():
     x = torch.zeros(500, 1, 9, 9)
     x[:, :, 4, 4] = 1
-    positions = recipes.augment(x, 2, flip=False).nonzero()[:, 2:].unique(dim=0)
+    positions = noise.augment(x, 2, flip=False).nonzero()[:, 2:].unique(dim=0)
     assert positions.tolist() == [[row, column] for row in range(2, 7) for column in range(2, 7)]
 
 
@@ -78,3 +78,13 @@ def test_the_papers_networks_have_their_known_sizes():
     dense = networks.densenet121()
     assert sum(isinstance(m, torch.nn.Conv2d | torch.nn.Linear) for m in dense.modules()) == 121
     assert dense(torch.rand(2, 3, 32, 32)).shape == (2, 10)
+
+
+@pytest.mark.parametrize("p", [0.5, 0.25])
+def test_masks_from_the_cpu_keep_the_right_share_and_the_mean(p):
+    with noise.MasksFromCpu():
+        dropped = torch.nn.Dropout(p)(torch.ones(4000, 3, 2, 5))
+        assert torch.nn.Dropout(p).eval()(torch.ones(9)).tolist() == [1] * 9
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / (1 - p)])
+    assert (dropped.mean(dim=0) - 1).abs().max() < 0.06
+    assert (dropped.flatten(1).T.corrcoef() - torch.eye(30)).abs().max() < 0.07

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from rgpr.paper.claims import far_away, near_data
+from rgpr.paper.claims import far_away, near_data, poster, theory
 from rgpr.paper.claims.verdicts import OURS
 
-CLAIMS = [*far_away.CLAIMS, *near_data.CLAIMS]
+CLAIMS = [*theory.CLAIMS, *far_away.CLAIMS, *near_data.CLAIMS, *poster.CLAIMS]
 _AIMS = {"reproduced": "met", "differs": "missed"}
 
 

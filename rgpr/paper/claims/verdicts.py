@@ -82,7 +82,7 @@ class Claim:
         return [self._outcome(case, map(Measured, ours)) for case in self.cases]
 
     def _outcome(self, case: Case, runs: Iterable[Measured]) -> Outcome:
-        name = ", ".join(_NAMES.get(value, value) for value in case.values() if value)
+        name = ", ".join(_NAMES.get(value, str(value)) for value in case.values() if value)
         for run in sorted(runs, key=lambda run: -list(PROFILES).index(run.parameters["profile"])):
             if any(run.parameters.get(key) != value for key, value in case.items()):
                 continue

@@ -1,0 +1,78 @@
+"""The convolutional GP (van der Wilk et al., 2017)."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rgpr.arguments import count
+from rgpr.gp.svgp import SVGP
+from rgpr.gp.variational import GPLayer, Marginals, rbf, spread
+
+_PAIRS_AT_ONCE = 2**22  # of patches
+
+
+class ConvGP(SVGP):
+    """f(x) = Σₚ wₚ·g(xₚ): a weighted sum of one RBF GP g over an image's patches, per output.
+
+    There is no network, so RGPR can tap only the input. The inducing points start as patches of
+    training images, and a saved model contains them.
+
+    Args:
+        likelihood: "classification" or "regression".
+        inducing_points: How many patches.
+        patch: Their height and width.
+        stride: The distance between neighbouring patches. The cost falls with its fourth power.
+    """
+
+    _ARGUMENTS = (*SVGP._ARGUMENTS, "patch", "stride")
+
+    def __init__(
+        self,
+        likelihood: str = "classification",
+        *,
+        inducing_points: int = 100,
+        patch: int = 5,
+        stride: int = 1,
+    ) -> None:
+        super().__init__(likelihood, inducing_points=inducing_points)
+        self.patch, self.stride = count("patch", patch), count("stride", stride)
+
+    def _patches(self, x: Tensor) -> Tensor:
+        """(n, patches, values)."""
+        if x.ndim != 4 or min(x.shape[2:]) < self.patch:
+            raise ValueError(
+                f"ConvGP takes images (rows, channels, height, width) no smaller than "
+                f"patch={self.patch}, not shape {tuple(x.shape)}. For tables use SVGP."
+            )
+        return functional.unfold(x, self.patch, stride=self.stride).mT
+
+    def _lay_out(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
+        scale = spread(x.flatten())
+        patches = self._patches(x[: self.inducing_points].double() / scale)
+        distinct = patches.flatten(0, 1).unique(dim=0)  # or most would be blank
+        return self._target_scales(y) | {
+            "scale": scale,
+            "inducing": distinct[torch.randperm(len(distinct))[: self.inducing_points]],
+            "weights": torch.ones_like(patches[0, :, 0]),
+        }
+
+    def _build(self) -> nn.ModuleDict:
+        inducing, size = self._layout["inducing"], len(self._layout["spread"])
+        gp = GPLayer(rbf(inducing), inducing, size, movable=True)
+        gp.posterior.chol_variational_covar.mul_(0.1)
+        return nn.ModuleDict({"gp": gp, "sum": nn.ParameterList([self._layout["weights"].clone()])})
+
+    def _marginals(self, x: Tensor) -> Marginals:
+        scale, offset, size = (self._exact(self._layout[n]) for n in ("scale", "offset", "spread"))
+        gp, weights = self._gp, next(self._parts["sum"].parameters())
+        patches, w = self._patches(self._exact(x) / scale), weights / len(weights) ** 0.5
+        inducing = gp.variational_strategy.inducing_points
+        cross, prior = [], []
+        for part in patches.split(max(1, _PAIRS_AT_ONCE // len(w) ** 2)):
+            gram = gp.kernel(part.flatten(0, 1), inducing).to_dense()
+            cross.append(w @ gram.unflatten(0, part.shape[:2]))
+            prior.append(gp.kernel(part).to_dense() @ w @ w)
+        mean, variance = gp.conditional(torch.cat(cross), torch.cat(prior))
+        return Marginals(offset + size * mean, size.square() * variance)

@@ -1,0 +1,53 @@
+"""GPDNN (Bradshaw et al., 2017): an inducing-point GP in place of a network's last layer."""
+
+from __future__ import annotations
+
+from torch import Tensor, nn
+
+from rgpr.arguments import count
+from rgpr.gp.deep_kernel import DeepKernelMethod
+from rgpr.gp.variational import GPLayer, Marginals, rbf, spread
+from rgpr.network import trainable_copy
+
+
+class GPDNN(DeepKernelMethod):
+    """One GP per output, with an RBF kernel on the features of the last layer.
+
+    `fit` trains a copy of the network with the GPs, at 1/200 of their learning rate. The inducing
+    points start as the features of training rows, and their values as the network's outputs.
+
+    Args:
+        network: A trained network whose last layer is an `nn.Linear`.
+        likelihood: "classification" or "regression".
+        inducing_points: How many.
+    """
+
+    _ARGUMENTS = ("likelihood", "inducing_points")
+
+    def __init__(
+        self, network: nn.Module, likelihood: str = "classification", *, inducing_points: int = 100
+    ) -> None:
+        super().__init__(network, likelihood)
+        self.inducing_points = count("inducing_points", inducing_points)
+
+    def _lay_out(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
+        features, outputs = self._initial(x)
+        scale, offset = spread((features - features.mean(dim=0)).flatten()), outputs.mean(dim=0)
+        return {
+            "scale": scale,
+            "inducing": features[: self.inducing_points] / scale,
+            "values": (outputs[: self.inducing_points] - offset) / spread(outputs),
+            "offset": offset,
+            "spread": spread(outputs),
+        }
+
+    def _build(self) -> nn.ModuleDict:
+        inducing, values = self._layout["inducing"], self._layout["values"]
+        gp = GPLayer(rbf(inducing), inducing, values.shape[1], movable=True)
+        gp.start_at(values, jitter=1e-3)
+        return nn.ModuleDict({"backbone": trainable_copy(self.network), "gp": gp})
+
+    def _marginals(self, x: Tensor) -> Marginals:
+        scale, offset, size = (self._exact(self._layout[n]) for n in ("scale", "offset", "spread"))
+        mean, variance = self._gp.marginals(self._features(x) / scale)
+        return Marginals(offset + size * mean, size.square() * variance)
