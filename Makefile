@@ -3,12 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: report test lint unit nbval notebooks
+.PHONY: report test test-all lint unit nbval nbval-gpu notebooks
 
 report: $(READY)
 	$(BIN)/rgpr report --out report
 
 test: lint unit nbval
+
+# Also needs git, chromium, chromedriver, and micromamba, mamba or conda.
+test-all: test
+	$(BIN)/pytest tests/slow/test_*.py
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -20,6 +24,12 @@ unit: $(READY)
 
 nbval: $(READY)
 	TQDM_DISABLE=1 $(BIN)/pytest --nbval-lax --nbval-current-env notebooks
+
+# The notebooks take CUDA or MPS by themselves if there is one. An empty cache makes them train on it.
+nbval-gpu: $(READY)
+	$(BIN)/python -c 'from rgpr.paper.environment import choose_device as choose; import sys; \
+		sys.exit(choose().type == "cpu" and "nbval-gpu needs a GPU, and torch sees none")'
+	cache=$$(mktemp -d); RGPR_CACHE=$$cache $(MAKE) nbval; status=$$?; rm -rf $$cache; exit $$status
 
 # Refreshes the committed outputs. For one notebook: make notebooks ONLY=far_away
 notebooks: $(READY)

@@ -13,12 +13,15 @@ dependencies:
   - safetensors>=0.4.3
   - tqdm>=4.66
   - gpytorch>=1.14
+  - dask-core>=2025.1
+  - distributed>=2025.1
   - filelock>=3.13
   - huggingface_hub>=0.24
   - ipykernel>=6.29
   - ipython>=8.20
   - ipywidgets>=8.1
   - jinja2>=3.1
+  - jupyter_client>=8.6
   - jupyterlab>=4.2
   - latex2mathml>=3.77
   - matplotlib-base>=3.9
@@ -28,7 +31,9 @@ dependencies:
   - pandas>=2.2
   - papermill>=2.6
   - pillow>=10
+  - psutil>=5.9
   - pygments>=2.17
+  - pyyaml>=6
   - scikit-learn>=1.5
   - seaborn-base>=0.13
   - timm>=1.0.16

@@ -102,12 +102,17 @@ def image_split(name: str, split: str, profile: str) -> Pair:
     return _pixels(images, labels)
 
 
+def check_images(name: str, profile: str) -> None:
+    """Refuse a classification benchmark that `profile` does not have."""
+    choice("data set", name, [name for name, split in _SIZES if split == "train"])
+    if profile == "quick" and name != "mnist":
+        raise ValueError(f"The quick profile has only mnist. Use profile cpu for {name}.")
+
+
 def images(name: str, profile: str) -> Splits:
     """An image classification benchmark at the size of `profile`."""
-    choice("data set", name, [name for name, split in _SIZES if split == "train"])
+    check_images(name, profile)
     if profile == "quick":
-        if name != "mnist":
-            raise ValueError(f"The quick profile has only mnist. Use profile cpu for {name}.")
         return _embedded_mnist()
     train, held_out = image_split(name, "train", profile), image_split(name, "test", profile)
     used, official = len(train[0]), _SIZES[name, "train"][0]
@@ -125,14 +130,20 @@ def _embedded_mnist() -> Splits:
     return _split("mnist", title, (x[:3500], y[:3500].long()), (x[3500:], y[3500:].long()))
 
 
+def check_table(name: str, profile: str) -> None:
+    """Refuse a regression set that `profile` does not have."""
+    valid = ("boston", "diabetes") if profile == "quick" else sources.UCI_NAMES
+    choice(f"data set of the {profile} profile", name, valid)
+
+
 def table(name: str, profile: str) -> NDArray[np.float64]:
-    """A UCI regression set, the target last. The quick profile has boston and diabetes."""
+    """A UCI regression set, the target last."""
+    check_table(name, profile)
     if profile != "quick":
-        return sources.read_table(choice("data set", name, sources.UCI_NAMES))
+        return sources.read_table(name)
     from mlxtend.data import boston_housing_data
     from sklearn.datasets import load_diabetes
 
-    choice("data set of the quick profile", name, ("boston", "diabetes"))
     columns = boston_housing_data() if name == "boston" else load_diabetes(return_X_y=True)
     return np.column_stack(columns)
 

@@ -23,8 +23,8 @@ def data_folder() -> Path:
     return Path(os.environ.get("RGPR_DATA") or cache_folder() / "data").expanduser()
 
 
-def choose_device(name: str = "auto") -> torch.device:
-    """Return the named device, or the best one there is, set up for repeatable results."""
+def available_device(name: str) -> torch.device:
+    """Return the named device, or for "auto" the best one there is."""
     available = {
         "cuda": torch.cuda.device_count(),
         "mps": int(torch.backends.mps.is_available()),
@@ -34,13 +34,19 @@ def choose_device(name: str = "auto") -> torch.device:
     kind, _, index = (usable[0] if name == "auto" else name).partition(":")
     if kind not in usable or (index and not (index.isdigit() and int(index) < available[kind])):
         raise ValueError(f"The device {name!r} is not available. Use auto or {', '.join(usable)}.")
-    if kind == "cuda":
+    return torch.device(f"{kind}:{index}" if index else kind)
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    """Return that device, set up for repeatable results."""
+    device = available_device(name)
+    if device.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
         torch.backends.cudnn.benchmark = False
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cuda.matmul.allow_tf32 = False
-    return torch.device(f"{kind}:{index}" if index else kind)
+    return device
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

@@ -118,11 +118,21 @@ def read(path: str | os.PathLike[str]) -> pd.DataFrame:
     raise ValueError(f"{path} has format version {newest}, newer than {VERSION}: upgrade rgpr.")
 
 
+def among(folder: Path) -> pd.DataFrame | None:
+    """The rows of all results files in a folder, whatever other CSV files lie there."""
+    paths = sorted(folder.glob("*.csv"))
+    found = [read(path) for path in paths if b"format_version" in path.read_bytes()[:20]]
+    return pd.concat(found, ignore_index=True) if found else None
+
+
 def recorded(notebook: str) -> list[pd.DataFrame]:
     """The committed cpu-profile runs of a notebook: the files NAME.csv and NAME-*.csv."""
     folder = environment.NOTEBOOKS / "results"
     paths = [*folder.glob(f"{notebook}.csv"), *sorted(folder.glob(f"{notebook}-*.csv"))]
-    return [read(path) for path in paths]
+    runs = [read(path) for path in paths]
+    for run in runs:
+        run.attrs["recorded"] = True
+    return runs
 
 
 def published(table: str, dataset: str) -> pd.DataFrame:

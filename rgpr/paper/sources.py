@@ -11,11 +11,12 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 from numpy.typing import NDArray
 
 from rgpr.files import write_atomically
 from rgpr.paper import spreadsheet
-from rgpr.paper.environment import data_folder
+from rgpr.paper.environment import cache_folder, data_folder
 
 Images = tuple[NDArray[np.uint8], NDArray[np.int64]]  # (n, height, width, channels), (n,)
 
@@ -61,7 +62,11 @@ def read_images(name: str, split: str) -> Images:
     if path.exists():
         return _read_npz(path)
     try:
-        return _read_notmnist() if name == "notmnist" else _read_torchvision(name, split, folder)
+        if name == "notmnist":
+            return _read_notmnist()
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        with FileLock(cache_folder() / f"{name}.lock"):  # or two jobs would download into one file
+            return _read_torchvision(name, split, folder)
     except (OSError, RuntimeError) as error:
         other = _TORCHVISION_FILES.get(name, "downloads/notmnist-t10k-*-ubyte.gz")
         raise MissingDataError(

@@ -1,38 +1,32 @@
-"""`rgpr list`, `rgpr run` and `rgpr report`."""
+"""The arguments of the `rgpr` command, and its exit status."""
 
 from __future__ import annotations
 
 import argparse
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import rgpr
-from rgpr.arguments import choice
+from rgpr.arguments import positive
 from rgpr.extras import require
-from rgpr.runner.catalogue import notebooks
+from rgpr.runner import catalogue
+
+_NEEDED = ("papermill", "nbconvert", "latex2mathml", "seaborn", "distributed")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The exit status is 1 if a notebook failed, and 2 if the call was refused."""
     options = _parser().parse_args(arguments)
     try:
-        if options.command is not _list:
-            require(
-                "notebooks",
-                "Running notebooks",
-                "papermill",
-                "nbconvert",
-                "latex2mathml",
-                "seaborn",
-            )
-        return int(options.command(options))
+        if options.command not in (_list, _copy):
+            require("notebooks", "Running notebooks", *_NEEDED)
+        return 0 if options.command(options) else 1
     except (ValueError, ImportError, OSError) as error:
         print(f"rgpr: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("rgpr: interrupted. Training resumes from its last epoch.", file=sys.stderr)
+        print("rgpr: interrupted. To go on, give the same command again.", file=sys.stderr)
         return 130
 
 
@@ -40,85 +34,126 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="rgpr", description="Run the rgpr notebooks.")
     parser.add_argument("--version", action="version", version=rgpr.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    commands.add_parser("list", help="show the notebooks and their parameters").set_defaults(
-        command=_list
-    )
+    _, run, sweep, report, copy = parsers = [
+        commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        for name, text in {
+            "list": "Show the notebooks and their parameters.",
+            "run": "Run one notebook.",
+            "sweep": "Run a notebook for every combination of parameter values.",
+            "report": "Write an HTML report of a new run of every notebook, or of a folder.",
+            "copy": "Copy the notebooks to a folder, for editing.",
+        }.items()
+    ]
+    for each, command in zip(parsers, (_list, _run, _sweep, _report, _copy), strict=True):
+        each.set_defaults(command=command)
 
-    run = commands.add_parser("run", help="run one notebook")
-    run.add_argument("notebook", help="its name, as `rgpr list` shows it")
-    run.add_argument(
-        "-p",
-        "--parameter",
-        nargs=2,
+    run.add_argument("notebook", help="its name, as `rgpr list` shows it, or an .ipynb file")
+    sweep.add_argument("notebook", help="its name, an .ipynb file, or a .yaml file of grids")
+    for each in (run, sweep):
+        each.add_argument(
+            "-p",
+            "--parameter",
+            nargs=2,
+            action="append",
+            default=[],
+            metavar=("NAME", "VALUE"),
+            help="set a parameter; may be repeated",
+        )
+    run.add_argument("--out", type=_path, help="folder for what it writes (default: runs)")
+
+    sweep.add_argument(
+        "--grid",
         action="append",
         default=[],
-        metavar=("NAME", "VALUE"),
-        help="set a parameter; may be repeated",
+        metavar="NAME=A,B",
+        help="the values of a parameter; may be repeated; at most 1,000 jobs in all",
     )
-    run.add_argument(
-        "--out", type=Path, help="folder for the executed notebook and its results (default: runs)"
-    )
-    run.set_defaults(command=_run)
+    sweep.add_argument("--out", type=_path, required=True, help="the sweep's folder")
+    where = sweep.add_mutually_exclusive_group()
+    where.add_argument("--workers", type=int, help="local processes (default: 1 a core, up to 4)")
+    where.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask cluster instead")
+    sweep.add_argument("--threads", type=int, help="of each job (default: the cores, shared out)")
+    sweep.add_argument("--timeout", type=float, metavar="SECONDS", help="the limit of each job")
+    sweep.add_argument("--dry-run", action="store_true", help="check and list the jobs; run none")
 
-    report = commands.add_parser("report", help="run every notebook and write an HTML report")
-    report.add_argument("--profile", default="quick", help="quick (the default), cpu or paper")
-    report.add_argument("--device", default="auto", help="auto (the default), cpu, cuda or mps")
-    report.add_argument("--out", type=Path, default=Path("report"), help="folder (default: report)")
-    report.set_defaults(command=_report)
+    report.add_argument("--profile", help="quick (the default), cpu or paper")
+    report.add_argument("--device", help="auto (the default), cpu, cuda or mps")
+    report.add_argument(
+        "--from",
+        dest="source",
+        type=_path,
+        metavar="FOLDER",
+        help="run nothing, and report on this folder of `rgpr sweep` or `rgpr run`",
+    )
+    report.add_argument("--out", type=_path, default="report", help="folder (default: report)")
+
+    copy.add_argument("folder", type=_path, help="where to; edited files there are never replaced")
     return parser
 
 
-def _list(options: argparse.Namespace) -> int:
-    for notebook in notebooks().values():
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _list(options: argparse.Namespace) -> bool:
+    for notebook in catalogue.notebooks().values():
         print(f"{notebook.name}: {notebook.title}")
         for parameter in notebook.parameters.values():
             default = f"{parameter.name} = {parameter.default!r}"
-            print(f"    {default:<22} {parameter.comment}".rstrip())
-    return 0
+            print(f"    {default:<24} {parameter.comment}".rstrip())
+    return True
 
 
-def _run(options: argparse.Namespace) -> int:
-    from rgpr.runner.execution import NotebookError, execute
+def _copy(options: argparse.Namespace) -> bool:
+    catalogue.copy(options.folder)
+    print(options.folder)
+    return True
 
-    known = notebooks()
-    notebook = known[choice("notebook", options.notebook, known)]
+
+def _run(options: argparse.Namespace) -> bool:
+    from rgpr.runner.execution import attempt
+
+    notebook = catalogue.find(options.notebook)
     parameters = notebook.parse(dict(options.parameter))
     if options.out and "out" in parameters:
         raise ValueError("--out and -p out both name the folder: give one of them.")
-    try:
-        print(
-            execute(
-                notebook,
-                parameters,
-                (options.out or Path(parameters.get("out", "runs"))).expanduser(),
-            )
-        )
-    except NotebookError as error:
-        print(f"rgpr: {error}", file=sys.stderr)
-        return 1
-    return 0
+    out = options.out or _path(parameters.get("out", "runs"))
+    if succeeded := attempt(notebook, parameters, out):
+        print(out / notebook.path.name)
+    return succeeded
 
 
-def _report(options: argparse.Namespace) -> int:
-    from rgpr.runner.execution import NotebookError, execute
-    from rgpr.runner.report import write_page
+def _sweep(options: argparse.Namespace) -> bool:
+    from rgpr.runner import grid, sweep
+    from rgpr.runner.sweep_folder import SweepFolder
 
-    site, failed = list(notebooks().values()), []
-    shared = {"profile": options.profile, "device": options.device}
-    jobs = [
-        (n, n.parse({key: v for key, v in shared.items() if key in n.parameters})) for n in site
-    ]
-    for notebook, parameters in jobs:
-        start = time.monotonic()
-        try:
-            execute(notebook, parameters, options.out)
-            print(f"{notebook.name}: done in {time.monotonic() - start:.0f} s", flush=True)
-        except NotebookError as error:
-            print(f"rgpr: {error}", file=sys.stderr)
-            failed.append(notebook.name)
-        if (options.out / notebook.path.name).exists():  # a failed notebook's page shows its error
-            write_page(notebook, site, options.out, options.profile)
+    limits = {"workers": options.workers, "threads": options.threads, "timeout": options.timeout}
+    for name, value in limits.items():
+        if value is not None:
+            positive(f"--{name}", value)
+    flags = grid.from_flags(options.grid, options.parameter)
+    if options.notebook.lower().endswith((".yaml", ".yml")):
+        entries = grid.from_file(_path(options.notebook))
+    else:
+        entries = [(catalogue.find(options.notebook), {})]
+    jobs = grid.jobs([(n, {**own, **flags}) for n, own in entries], here=not options.scheduler)
+    if options.dry_run:
+        print(*sweep.missing(jobs, SweepFolder(options.out)), sep="\n")
+        return True
+    return sweep.sweep(jobs, options.out, scheduler=options.scheduler, **limits)
+
+
+def _report(options: argparse.Namespace) -> bool:
+    from rgpr.runner import report
+
+    shared = {
+        name: v for name in ("profile", "device") if (v := getattr(options, name)) is not None
+    }
+    if options.source and shared:
+        raise ValueError("--from runs nothing, so it takes neither --profile nor --device.")
+    if options.source:
+        complete = report.of_folder(options.source, options.out)
+    else:
+        complete = report.of_new_run(shared, options.out)
     print(options.out / "index.html")
-    if failed:
-        print(f"rgpr: the report is incomplete. Failed: {', '.join(failed)}", file=sys.stderr)
-    return 1 if failed else 0
+    return complete

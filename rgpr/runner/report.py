@@ -1,56 +1,89 @@
-"""Executed notebooks as a static site that needs no network."""
+"""`rgpr report`: which executed notebooks and which measurements a report is made of."""
 
 from __future__ import annotations
 
-import re
+import sys
+import time
+from collections.abc import Mapping
 from pathlib import Path
 
-import jinja2
-import latex2mathml.converter
-import nbconvert
 import nbformat
-from pygments.formatters import HtmlFormatter
 
-from rgpr.files import write_atomically
-from rgpr.runner.catalogue import Notebook
+from rgpr.paper import results
+from rgpr.paper.claims import verdicts
+from rgpr.runner import catalogue, grid, site, sweep_folder
+from rgpr.runner.execution import attempt, finished
+from rgpr.runner.site import Page
 
-_MATH = re.compile(r"`[^`]*`|\$\$(.+?)\$\$|\$([^$]+)\$", re.DOTALL)  # code spans are skipped
-_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("rgpr.runner"), autoescape=True)
+_WITH_RECORDED = (
+    "Each claim is judged on the largest profile at hand: {}, or one of the recorded cpu runs that "
+    "come with rgpr."
+)
 
 
-def write_page(notebook: Notebook, site: list[Notebook], out: Path, profile: str) -> None:
-    """Turn the executed copy of `notebook` in `out` into `out/NAME.html`."""
-    executed = nbformat.read(out / notebook.path.name, as_version=4)
-    formulas: list[str] = []
-
-    def set_aside(found: re.Match[str]) -> str:  # or Markdown would mangle the formula
-        if found[0].startswith("`"):
-            return found[0]
-        display = "block" if found[1] else "inline"
-        formulas.append(latex2mathml.converter.convert(found[1] or found[2], display=display))
-        return f"FORMULA{len(formulas) - 1}HERE"
-
-    for cell in executed.cells:
-        if cell.cell_type == "markdown":
-            cell.source = _MATH.sub(set_aside, cell.source)
-            for other in site:
-                cell.source = cell.source.replace(f"]({other.path.name})", f"]({other.name}.html)")
-    # The folder that the report was written to means nothing to its readers.
-    executed.cells = [
-        c for c in executed.cells if "injected-parameters" not in c.metadata.get("tags", ())
+def of_new_run(shared: Mapping[str, str], out: Path) -> bool:
+    """Run every notebook into `out`, and write the site there. Tell whether all finished."""
+    jobs = [
+        (
+            notebook,
+            notebook.parse({key: v for key, v in shared.items() if key in notebook.parameters}),
+        )
+        for notebook in catalogue.notebooks().values()
     ]
-    exporter = nbconvert.HTMLExporter(
-        template_name="basic",
-        exclude_input_prompt=True,
-        exclude_output_prompt=True,
-        exclude_anchor_links=True,
-    )
-    body, _ = exporter.from_notebook_node(executed)
-    page = _TEMPLATES.get_template("page.html").render(
-        body=re.sub(r"FORMULA(\d+)HERE", lambda found: formulas[int(found[1])], body),
-        notebook=notebook,
-        site=site,
-        profile=profile,
-        highlighting=HtmlFormatter().get_style_defs(".highlight"),
-    )
-    write_atomically(out / f"{notebook.name}.html", page.encode())
+    for notebook, parameters in jobs:
+        start = time.monotonic()
+        if attempt(notebook, parameters, out):
+            print(f"{notebook.name}: done in {time.monotonic() - start:.0f} s", flush=True)
+    what = f"this run of the {shared.get('profile', 'quick')} profile"
+    return _of_runs([out / notebook.path.name for notebook, _ in jobs], what, out)
+
+
+def of_folder(folder: Path, out: Path) -> bool:
+    """Write the site for the folder of a sweep, or of single runs. Tell whether all finished."""
+    if (folder / sweep_folder.MARKER).exists():
+        return _of_sweep(sweep_folder.SweepFolder(folder), out)
+    paths = [path for path in sorted(folder.glob("*.ipynb")) if _was_run(path)]
+    if not paths:
+        raise ValueError(f"{folder} has no runs. Give the --out of `rgpr sweep` or of `rgpr run`.")
+    return _of_runs(paths, "the runs on these pages", out)
+
+
+def _of_runs(paths: list[Path], what: str, out: Path) -> bool:
+    pages, runs = [], []
+    for path in paths:
+        notebook, executed = catalogue.Notebook.read(path), nbformat.read(path, as_version=4)
+        parameters = executed.metadata.papermill.parameters
+        given = {
+            k: v for k, v in parameters.items() if k != "out" and notebook.defaults.get(k) != v
+        }
+        problem = "" if finished(executed) else "failed. Its page shows how far it came."
+        name = "guide" if notebook.name == "index" else notebook.name
+        pages.append(Page(name, notebook.name, grid.describe(given), path, problem))
+        if not problem and (table := path.with_name(f"{notebook.name}.csv")).exists():
+            runs.append(results.read(table))
+    runs += [run for name in catalogue.notebooks() for run in results.recorded(name)]
+    site.write(pages, runs, _WITH_RECORDED.format(what), {}, out)
+    return _complete(pages)
+
+
+def _of_sweep(folder: sweep_folder.SweepFolder, out: Path) -> bool:
+    pages, tables = [], folder.tables()
+    for key, record in folder.records().items():
+        path, label = folder.folder(key) / record.file, grid.describe(record.given)
+        problems = {"failed": f"failed: {record.error}", "waiting": "has not run yet."}
+        executed = path if path.is_file() else None
+        pages.append(Page(key, record.notebook, label, executed, problems.get(record.status, "")))
+    about = "Each claim is judged on this sweep's finished jobs alone, averaged over their seeds."
+    site.write(pages, verdicts.settings(tables["results.csv"]), about, tables, out)
+    return _complete(pages)
+
+
+def _complete(pages: list[Page]) -> bool:
+    if failed := [f"{page.notebook} {page.label}".strip() for page in pages if page.problem]:
+        print(f"rgpr: the report is incomplete. Unfinished: {', '.join(failed)}", file=sys.stderr)
+    return not failed
+
+
+def _was_run(path: Path) -> bool:
+    catalogue.Notebook.read(path)  # refuses what is no notebook
+    return "papermill" in nbformat.read(path, as_version=4).metadata

@@ -42,13 +42,21 @@ def test_a_newer_or_foreign_file_is_refused(run):
         results.read(run.path)
 
 
-@pytest.mark.parametrize(
-    "notebook", ["far_away", "rotated_mnist", "uci_regression", "your_own_model", "speed"]
-)
-def test_recorded_runs_are_of_the_cpu_profile(notebook):
-    rows = pd.concat(results.recorded(notebook))
-    assert {json.loads(text)["profile"] for text in rows.parameters} == {"cpu"}
-    assert set(rows.notebook) == {notebook}
+@pytest.mark.parametrize("text", ["=1+1", "@SUM(A1)", "-2+3", "+x", "'quoted'", "'=1"])
+def test_text_is_no_formula_in_the_file_and_comes_back_as_it_was(run, text):
+    run.record("Table 1", text, gap=-1.5)
+    raw = pd.read_csv(run.path).iloc[-1]
+    assert (raw.method, raw.value) == (f"'{text}", -1.5)
+    assert results.read(run.path).method.iloc[-1] == text
+
+
+def test_recorded_runs_are_of_the_cpu_profile():
+    paths = list((environment.NOTEBOOKS / "results").glob("*.csv"))
+    assert paths
+    for path in paths:
+        rows = results.read(path)
+        assert {json.loads(text)["profile"] for text in rows.parameters} == {"cpu"}
+        assert set(rows.notebook) == {path.stem.partition("-")[0]}
 
 
 def test_a_version_1_file_still_opens():

@@ -5,34 +5,10 @@ import sys
 import nbformat
 import pandas as pd
 import pytest
-from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from rgpr.paper import environment, results
+from rgpr.paper import results
 from rgpr.runner.catalogue import notebooks
 from rgpr.runner.cli import main
-
-PARAMETERS = 'profile = "quick"  # one of quick, cpu\nrate = 0.5\nfast = True\nname = "a"\nseed = 0'
-
-
-@pytest.fixture
-def add(tmp_path, monkeypatch):
-    """Replaces the project's notebooks with those that the test adds."""
-    monkeypatch.setattr(environment, "NOTEBOOKS", tmp_path / "notebooks")
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "notebooks").mkdir()
-
-    def add(file, code, text=""):
-        cells = [
-            new_markdown_cell(f"# A <title>\n{text}"),
-            new_code_cell(PARAMETERS, metadata={"tags": ["parameters"]}),
-            new_code_cell(code),
-        ]
-        kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-        nbformat.write(
-            new_notebook(cells=cells, metadata={"kernelspec": kernel}), f"notebooks/{file}.ipynb"
-        )
-
-    return add
 
 
 def test_list_shows_every_notebook_with_its_parameters(capsys):
@@ -52,6 +28,13 @@ def test_list_shows_every_notebook_with_its_parameters(capsys):
         ("run kernel -p seed 1.5", "seed must be a whole number, not '1.5'"),
         ("run toy_regression -p variance nan", "variance must be a finite number"),
         ("run far_away -p dataset cifar-10", "Did you mean 'cifar10'"),
+        ("run far_away -p dataset svhn", "The quick profile has only mnist"),
+        ("run far_away -p methods LLL,SWGA", "Did you mean 'SWAG'"),
+        ("run ood_detection -p architecture resnet18", "architecture for mnist"),
+        ("run uci_regression -p csv absent.csv", "does not exist"),
+        ("run kernel -p seed -1", "at least 0"),
+        ("report --from absent", "has no runs"),
+        ("report --from runs --profile cpu", "runs nothing"),
         ("report --profile qick", "Did you mean 'quick'"),
     ],
 )
@@ -88,24 +71,18 @@ def test_a_notebook_is_never_overwritten_by_its_run(add, capsys):
     assert "overwrite" in capsys.readouterr().err
 
 
-def test_the_report_is_linked_offline_and_goes_on_after_a_failure(add, tmp_path, capsys):
-    add("0_index", "print(profile * 2)", "See [it](2_last.ipynb), $a_1 * b_1$ and `$HOME/$x`.")
-    add("1_broken", "raise ValueError('planted')")
-    add("2_last", "pass")
-    assert main(["report", "--profile", "cpu"]) == 1
-    assert "Failed: broken" in capsys.readouterr().err
-    pages = {path.stem: path.read_text() for path in (tmp_path / "report").glob("*.html")}
-    assert set(pages) == {"index", "broken", "last"}
-    for expected in (
-        "cpucpu",
-        '<a href="last.html">it</a>',
-        "<msub>",
-        "$HOME/$x",
-        "A &lt;title&gt; ·",
-    ):
-        assert expected in pages["index"]
-    assert "planted" in pages["broken"]
-    assert not re.search(r"<script|(src|href)=\"(https?:)?//", "".join(pages.values()))
+def test_copies_can_be_edited_and_run_and_are_never_replaced(tmp_path, capsys):
+    assert main(["copy", str(tmp_path)]) == main(["copy", str(tmp_path)]) == 0
+    assert len(list(tmp_path.glob("*.ipynb"))) == len(notebooks())
+    assert (tmp_path / "papers.yaml").exists()
+    edited = tmp_path / "00_index.ipynb"
+    notebook = nbformat.read(edited, 4)
+    notebook.cells.append(nbformat.v4.new_code_cell("print(6 * 7)"))
+    nbformat.write(notebook, edited)
+    assert main(["copy", str(tmp_path)]) == 2
+    assert "differs from the original" in capsys.readouterr().err
+    assert main(["run", str(edited), "--out", str(tmp_path / "out")]) == 0
+    assert nbformat.read(tmp_path / "out" / edited.name, 4).cells[-1].outputs[0].text == "42\n"
 
 
 def test_one_seed_gives_identical_measurements_under_rgpr_and_plain_papermill(

@@ -102,7 +102,8 @@ _NAMES = TITLES | {"lenet": "LeNet", "resnet18": "ResNet-18", "densenet121": "De
 def _scale(run: Measured) -> str:
     rows = run.rows[run.used]
     seeds = len({json.loads(text)["seed"] for text in set(rows["parameters"])})
-    parts = [f"{run.parameters['profile']} profile", *rows["data"], *rows["network"]]
+    origin = " (recorded)" if run.rows.attrs.get("recorded") else ""
+    parts = [f"{run.parameters['profile']} profile{origin}", *rows["data"], *rows["network"]]
     return "; ".join(dict.fromkeys(parts)) + (f"; mean of {seeds} seeds" if seeds > 1 else "")
 
 

@@ -1,0 +1,28 @@
+import re
+from pathlib import Path
+
+from rgpr.runner.cli import main
+
+
+def pages(folder):
+    return {path.stem: path.read_text(encoding="utf-8") for path in Path(folder).glob("*.html")}
+
+
+def test_the_report_is_linked_offline_and_goes_on_after_a_failure(add, capsys):
+    text = "See [it](2_last.ipynb), [not this](3_absent.ipynb), $a_1 * b_1$ and `$HOME/$x`."
+    add("0_index", "print(profile * 2, '<b>')", text)
+    add("1_broken", "raise ValueError('planted')")
+    add("2_last", "pass")
+    assert main(["report", "--profile", "cpu"]) == 1
+    assert "Unfinished: broken" in capsys.readouterr().err
+    site = pages("report")
+    assert set(site) == {"index", "guide", "broken", "last"}
+    link = '<a href="last.html">it</a>, not this,'
+    for expected in ("cpucpu &lt;b&gt;", link, "<msub>", "$HOME/$x", "<details>", "profile=cpu"):
+        assert expected in site["guide"]
+    assert "planted" in site["broken"]
+    assert re.search(r'class="problem"><a href="broken.html"', site["index"])
+    assert not re.search(r"<script|(src|href)=\"(https?:)?//", "".join(site.values()))
+
+    assert main(["report", "--from", "report", "--out", "again"]) == 1
+    assert pages("again").keys() == site.keys()
