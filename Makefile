@@ -36,6 +36,10 @@ notebooks: $(READY)
 	TQDM_DISABLE=1 $(BIN)/jupyter nbconvert --execute --inplace \
 		--ExecutePreprocessor.record_timing=False \
 		--ExecutePreprocessor.store_widget_state=False notebooks/*$(ONLY).ipynb
+	$(BIN)/python -c 'import base64, nbformat, pathlib; \
+		cells = nbformat.read("notebooks/02_toy_classification.ipynb", 4).cells; \
+		first = next(o for cell in cells for o in cell.get("outputs", [])); \
+		pathlib.Path("docs/toy.png").write_bytes(base64.b64decode(first.data["image/png"]))'
 
 $(READY): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("rgpr needs Python 3.11 or later: set PYTHON=")'

@@ -7,7 +7,10 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
 
+from rgpr import metrics
 from rgpr.runner.catalogue import notebooks
 from tests import cases
 
@@ -46,6 +49,15 @@ def test_a_notebook_is_committed_with_clean_outputs_for_nbval_to_compare(noteboo
         assert output.get("name") != "stderr"
         assert not any("widget" in kind for kind in output.get("data", {}))
     assert f"]({notebook.path.name})" in notebooks()["index"].path.read_text(encoding="utf-8")
+
+
+def test_the_cnn_gp_example_runs():
+    page = (Path(__file__).parents[1] / "docs" / "cnngp.md").read_text(encoding="utf-8")
+    backbone = nn.Sequential(nn.Linear(4, 64), nn.ReLU())
+    names = {"backbone": backbone, "width": 64, "classes": 3, "x": cases.data(seed=1)[0]}
+    names["train"] = DataLoader(TensorDataset(*cases.data()), batch_size=24, shuffle=True)
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    assert metrics.accuracy(names["prediction"].probs, cases.data(seed=1)[1]) > 0.8
 
 
 def test_the_readmes_example_runs(tmp_path, monkeypatch):
