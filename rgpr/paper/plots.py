@@ -95,6 +95,7 @@ def plane(
 ) -> None:
     """For each (function, half-width), shade the plane by the function, under the training data."""
     figure, axes = panels(len(panes), height=2.7)
+    figure.set_figwidth(1 + 2.5 * len(panes))
     for ax, (name, (function, extent)) in zip(axes, panes.items(), strict=True):
         line = torch.linspace(-extent, extent, 150)
         values = function(torch.cartesian_prod(line, line)).view(150, 150).T

@@ -66,6 +66,13 @@ def show(
     _display(table.fillna("").rename_axis(columns=[None] * len(columns)), caption)
 
 
+def heading(results: pd.DataFrame) -> None:
+    """Display a heading that names a run's data and network."""
+    last = results.iloc[-1]
+    text = f"{last['data']}: {last['network']}"
+    display({"text/html": f"<h3>{html.escape(text)}</h3>", "text/plain": text}, raw=True)
+
+
 def rules(notebook: str) -> None:
     """Display the rules by which a notebook's claims are judged."""
     table = claims.scoreboard([], notebook).drop_duplicates("item").set_index("item")

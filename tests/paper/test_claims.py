@@ -38,7 +38,8 @@ def test_a_verdict_follows_the_rule_on_the_largest_run_and_never_rewards_a_stand
 
 def test_seeds_are_averaged_before_the_rule_is_applied():
     found = outcome(*settings(pd.concat([run(deeper=0.33), run(seed=1, deeper=0.29)])))
-    assert (found.verdict, found.ours) == ("reproduced", "ERR: depth 1 30.0 %, depth 2 31.0 %")
+    assert found.verdict == "reproduced"
+    assert found.ours.split() == "ERR: depth 1 30.0 %, depth 2 31.0 %".split()
     assert found.scale == "cpu profile; some data; a network; mean of 2 seeds"
 
 

@@ -40,7 +40,7 @@ def test_an_installed_package_writes_the_report_with_the_recorded_runs(source, e
     call(elsewhere, "venv/bin/pip", "install", "--quiet", f"rgpr[notebooks] @ {address}")
     call(elsewhere, "venv/bin/rgpr", "report")
     scoreboard = (elsewhere / "report" / "index.html").read_text(encoding="utf-8")
-    assert "cpu profile (recorded); CIFAR-10" in scoreboard
+    assert "cpu profile (recorded); MNIST" in scoreboard
     call(elsewhere, "venv/bin/rgpr", "copy", "mine")
     call(elsewhere, "venv/bin/rgpr", "sweep", "mine/03_toy_regression.ipynb", "--out", "sweep")
 

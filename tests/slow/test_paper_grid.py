@@ -49,7 +49,7 @@ def assert_has_moved(network, recipe, data):
     assert not torch.equal(*pairs[0]), "the gradient reaches the first layer"
 
 
-@pytest.mark.filterwarnings("ignore:.*accura")  # of networks that have hardly been trained
+@pytest.mark.filterwarnings("ignore:.*went astray")  # one step is too few to classify well
 @pytest.mark.parametrize(
     ("shape", "recipe", "method"),
     sorted(set(models()), key=repr),

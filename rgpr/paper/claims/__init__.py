@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 import pandas as pd
 
 from rgpr.paper.claims import far_away, near_data, poster, theory
-from rgpr.paper.claims.verdicts import OURS
+from rgpr.paper.claims.verdicts import OURS, PAPER, POSTER, Claim
 
-CLAIMS = [*theory.CLAIMS, *far_away.CLAIMS, *near_data.CLAIMS, *poster.CLAIMS]
+
+def _place(claim: Claim) -> tuple[int, int, int]:
+    """By paper; there, statements as they are listed, then figures and tables by their number."""
+    numbered = re.match(r"(Fig|Table)\D+(\d+)", claim.item)
+    place = (1 + (numbered[1] == "Table"), int(numbered[2])) if numbered else (0, 0)
+    return [PAPER, POSTER, OURS].index(claim.source), *place
+
+
+CLAIMS = sorted([*theory.CLAIMS, *far_away.CLAIMS, *near_data.CLAIMS, *poster.CLAIMS], key=_place)
 _AIMS = {"reproduced": "met", "differs": "missed"}
 
 

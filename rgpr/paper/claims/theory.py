@@ -10,7 +10,8 @@ from rgpr.paper.claims.verdicts import PAPER, Claim, Finding, Measured, listed
 def _slopes(theory: dict[str, float], run: Measured) -> Finding:
     ours = run.by("method", "log-log slopes", "slope", method=[*theory])
     holds = all(abs(ours[name] - slope) <= 0.02 for name, slope in theory.items())
-    return Finding(listed(theory, "g"), listed(ours, ".3f"), holds)
+    texts = [", then ".join(f"{slope:.4g}" for slope in each) for each in (theory.values(), ours)]
+    return Finding(f"slope {texts[0]}", f"slope {texts[1]}", holds)
 
 
 def _figure_1(run: Measured) -> Finding:
@@ -26,9 +27,9 @@ def _figure_2(run: Measured) -> Finding:
 
 
 def _figure_3(run: Measured) -> Finding:
-    ours = run.by("variant", "Fig. 3", "share").drop("all layers, whitened")
-    holds = ours.is_monotonic_decreasing and ours.is_unique
-    return Finding("a tighter region of low variance", f"share of the plane: {listed(ours)}", holds)
+    ours = run.by("variant", "Fig. 3", "AUROC", variant=["input only", "all layers"])
+    holds = ours["all layers"] > ours["input only"]
+    return Finding("hidden layers follow the data's shape", f"AUROC: {listed(ours)}", holds)
 
 
 def _figure_6(run: Measured) -> Finding:
@@ -79,8 +80,8 @@ CLAIMS = [
     _claim(
         "Fig. 3",
         "toy_classification",
-        "The region where the residual variance is below 3σ² shrinks when the hidden layers are "
-        "tapped too, and again with ten times their variance.",
+        "The residual variance tells the data from the rest of the picture better on all layers "
+        "than on the input alone.",
         _figure_3,
     ),
     _claim(

@@ -124,6 +124,5 @@ def datasets(*names: str, **more: str) -> list[Case]:
 
 def listed(values: Mapping[Any, float] | pd.Series, pattern: str = ".1%") -> str:
     """Such as "LLL 15.1 %, KFL 27.5 %"."""
-    return ", ".join(f"{name} {value:{pattern}}" for name, value in values.items()).replace(
-        "%", " %"
-    )
+    text = ", ".join(f"{name} {value:{pattern}}" for name, value in values.items())
+    return text.replace("%", "\N{NO-BREAK SPACE}%")
