@@ -19,6 +19,10 @@ _WITH_RECORDED = (
     "Each claim is judged on the largest profile at hand: {}, or one of the recorded cpu runs that "
     "come with rgpr."
 )
+_SWEEP_ALONE = (
+    "Each claim is judged on this sweep's finished jobs alone, averaged over their seeds. Where "
+    "several settings fit a case, the largest profile counts, and then the first in the list."
+)
 
 
 def of_new_run(shared: Mapping[str, str], out: Path) -> bool:
@@ -73,8 +77,7 @@ def _of_sweep(folder: sweep_folder.SweepFolder, out: Path) -> bool:
         problems = {"failed": f"failed: {record.error}", "waiting": "has not run yet."}
         executed = path if path.is_file() else None
         pages.append(Page(key, record.notebook, label, executed, problems.get(record.status, "")))
-    about = "Each claim is judged on this sweep's finished jobs alone, averaged over their seeds."
-    site.write(pages, verdicts.settings(tables["results.csv"]), about, tables, out)
+    site.write(pages, verdicts.settings(tables["results.csv"]), _SWEEP_ALONE, tables, out)
     return _complete(pages)
 
 
