@@ -50,6 +50,8 @@ def spawn():
     def spawn(program, arguments):
         command = [BIN / program, *arguments.split()]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        # A job in a shell's background inherits an ignored Ctrl-C.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         started.append(psutil.Popen(command, start_new_session=True, **options))
         return started[-1]
 
