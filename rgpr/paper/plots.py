@@ -69,7 +69,9 @@ def thumbnails(axes: Axes, images: Tensor, title: str) -> None:
 def uniform(axes: Axes, classes: int) -> None:
     """Mark the confidence 1/C."""
     axes.axhline(1 / classes, color="black", linewidth=0.8, zorder=0)
-    axes.text(0.01, 1 / classes, f"1/{classes}", va="bottom", transform=axes.get_yaxis_transform())
+    offset = (3, -11 if classes <= 10 else 3)  # in points: below the line, if there is room
+    place = axes.get_yaxis_transform()
+    axes.annotate(f"1/{classes}", (0, 1 / classes), offset, place, textcoords="offset points")
 
 
 def curves(axes: Axes, results: pd.DataFrame, metric: str, *, legend: bool = False) -> None:

@@ -6,6 +6,7 @@ import math
 
 import pandas as pd
 import seaborn as sns
+from matplotlib import ticker
 
 from rgpr.paper import plots
 
@@ -20,7 +21,13 @@ def scores(results: pd.DataFrame, xlabel: str, title: str) -> None:
         looks = {"hue": "method", "style": "method", "markers": True, "dashes": False}
         sns.lineplot(rows, x="x", y="value", palette=plots.COLOURS, legend=last, ax=ax, **looks)
         ax.set(xlabel=xlabel, ylabel=metric, xticks=rows["x"].unique())
-        ax.set_ylim(0, 1.1 * rows["value"].max())
+        if rows["value"].max() > 3 * rows["value"].min():  # or one weak method hides the others
+            ax.set_yscale("log")
+            ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+            ax.yaxis.set_major_formatter("{x:g}")
+            ax.minorticks_off()
+        else:
+            ax.set_ylim(0, 1.1 * rows["value"].max())
         ax.margins(x=0.1)
     sns.move_legend(axes[-1], "upper left", bbox_to_anchor=(1, 1), frameon=False, title=None)
     plots.finish(figure, title)
