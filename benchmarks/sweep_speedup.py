@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-SWEEP = "sweep ood_detection --grid seed=0,1,2,3 --threads 1"
+SWEEP = "sweep toy_classification --grid variance=1,2,3,4,5,6,7,8,9,10,11,12 --threads 1"
 
 
 def seconds(workers: int) -> float:
