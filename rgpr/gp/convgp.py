@@ -68,10 +68,9 @@ class ConvGP(SVGP):
         scale, offset, size = (self._exact(self._layout[n]) for n in ("scale", "offset", "spread"))
         gp, weights = self._gp, next(self._parts["sum"].parameters())
         patches, w = self._patches(self._exact(x) / scale), weights / len(weights) ** 0.5
-        inducing = gp.variational_strategy.inducing_points
         cross, prior = [], []
         for part in patches.split(max(1, _PAIRS_AT_ONCE // len(w) ** 2)):
-            gram = gp.kernel(part.flatten(0, 1), inducing).to_dense()
+            gram = gp.cross(part.flatten(0, 1))
             cross.append(w @ gram.unflatten(0, part.shape[:2]))
             prior.append(gp.kernel(part).to_dense() @ w @ w)
         mean, variance = gp.conditional(torch.cat(cross), torch.cat(prior))

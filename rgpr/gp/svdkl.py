@@ -65,7 +65,7 @@ class SVDKL(DeepKernelMethod):
         centre, radius = self._exact(self._layout["centre"]), self._exact(self._layout["radius"])
         positions = ((features - centre) / radius).clamp(-_MARGIN, _MARGIN)
         kernel, strategy = self._gp.kernel, self._gp.variational_strategy
-        cross = kernel(positions.T.reshape(-1, 1), strategy.inducing_points).to_dense()
+        cross = self._gp.cross(positions.T.reshape(-1, 1))
         prior = kernel.outputscale + strategy.jitter_val
         mean, variance = self._gp.conditional(cross.unflatten(0, positions.T.shape), prior)
         mixing: Any = self._parts["mixing"]

@@ -64,6 +64,12 @@ class GPLayer(gpytorch.models.ApproximateGP):  # type: ignore[misc]
         latent = self(x)
         return latent.mean.T, latent.lazy_covariance_matrix.diagonal().T.clamp(min=1e-12)
 
+    def cross(self, x: Tensor) -> Tensor:
+        """The prior covariance of `x` with the inducing points, (n, inducing)."""
+        # GPyTorch centres on its first argument, so there one far row would spoil all others.
+        gram: Tensor = self.kernel(self.variational_strategy.inducing_points, x).to_dense()
+        return gram.T
+
     def conditional(self, cross: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
         """`marginals` for any linear functionals of the GPs, with one Cholesky factor for all.
 

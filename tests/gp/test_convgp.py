@@ -41,6 +41,12 @@ def test_it_takes_rgpr_and_is_saved(model, tmp_path):
     cases.assert_same(rgpr.load(tmp_path / "model").predict(x), extended.predict(x))
 
 
+def test_a_far_image_leaves_the_others_in_its_batch_alone(model):
+    x = bars(3, 1)[0]
+    together = model.predict(torch.cat([x, 1e30 * x]))
+    torch.testing.assert_close(together.probs[:3], model.predict(x).probs)
+
+
 def test_it_refuses_tables():
     with pytest.raises(ValueError, match="For tables use SVGP"):
         ConvGP().fit(cases.data())

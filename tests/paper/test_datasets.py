@@ -78,8 +78,11 @@ def test_the_committed_networks_are_found_and_accurate(name, goal):
 
 @pytest.mark.parametrize(("name", "architecture"), JOBS)
 def test_each_committed_network_holds_the_cpu_profiles_recipe(name, architecture):
-    (path,) = environment.COMMITTED_NETWORKS.glob(f"{name}-{architecture}-*.safetensors")
-    with recipes.safetensors.safe_open(path, "pt") as file:
-        stored, head = json.loads(file.metadata()["recipe"]), file.get_tensor("head.weight")
-    assert vars(PROFILES["cpu"].recipe(name, architecture)).items() <= stored.items()
-    assert head.dtype == torch.float16
+    seeds = []
+    for path in environment.COMMITTED_NETWORKS.glob(f"{name}-{architecture}-*.safetensors"):
+        with recipes.safetensors.safe_open(path, "pt") as file:
+            stored, head = json.loads(file.metadata()["recipe"]), file.get_tensor("head.weight")
+        seeds.append(stored["seed"])
+        assert vars(PROFILES["cpu"].recipe(name, architecture, seeds[-1])).items() <= stored.items()
+        assert head.dtype == torch.float16
+    assert sorted(seeds) == ([0, 1000, 2000] if architecture == "resnet18" else [0])
