@@ -88,7 +88,8 @@ def _table_8(run: Measured) -> Finding:
 def _table_9(run: Measured) -> Finding:
     table = "Table 9, DenseNet" if run.parameters["architecture"] == "densenet121" else "Table 9"
     both = _paper(run, table, "σ²", "RGPR"), _ours(run, "tuning", "σ²", "RGPR")
-    paper, ours = (f"largest σ²: {e['RGPR'].max():.4g} ({e['RGPR'].idxmax()})" for e in both)
+    largest = (each["RGPR"].sort_values().tail(1) for each in both)
+    paper, ours = (f"largest σ²: {each.item():.4g} ({each.index.item()})" for each in largest)
     return Finding(paper, ours, None)
 
 
