@@ -13,7 +13,7 @@ import rgpr
 from rgpr import storage
 from rgpr.paper.networks import mlp
 from tests import cases
-from tests.saved import archive
+from tests.saved import archive, shapes
 
 ROOT = Path(__file__).parents[1]
 
@@ -52,6 +52,15 @@ def test_predictions_are_identical_in_a_new_process(tmp_path):
 @pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
 def test_files_of_every_format_version_still_load(version):
     assert archive.check(ROOT / "tests" / "saved" / f"v{version}", 1e-4) == len(cases.BASES)
+
+
+@pytest.mark.parametrize("name", shapes.CASES)
+@pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
+def test_files_on_other_shapes_of_input_keep_their_predictions(version, name):
+    model, expected = shapes.read(ROOT / "tests" / "saved" / f"v{version}" / "shapes", name)
+    prediction = model.predict(expected["x"])
+    torch.testing.assert_close(prediction.mean, expected["mean"], rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(prediction.variance, expected["variance"], rtol=1e-4, atol=0)
 
 
 @pytest.mark.parametrize("name", [n for n in cases.BASES if n not in ("bno", "rio", "svgp")])
