@@ -28,6 +28,7 @@ dependencies:
   - mlxtend>=0.23
   - nbconvert-core>=7.16
   - nbformat>=5.10
+  - openpyxl>=3.1
   - pandas>=2.2
   - papermill>=2.6
   - pillow>=10

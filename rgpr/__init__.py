@@ -7,22 +7,23 @@ model.predict(x).probs
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rgpr import cnngp, kernels, metrics
+from rgpr import _moved, cnngp, kernels, metrics
+from rgpr.loading import load
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.dropout import MCDropout
 from rgpr.posteriors.ensemble import Ensemble
-from rgpr.posteriors.interop import from_laplace
-from rgpr.posteriors.kronecker import KroneckerLaplace
-from rgpr.posteriors.last_layer import LastLayerLaplace
+from rgpr.posteriors.laplace.interop import from_laplace
+from rgpr.posteriors.laplace.kronecker import KroneckerLaplace
+from rgpr.posteriors.laplace.last_layer import LastLayerLaplace
 from rgpr.posteriors.point import PointEstimate
 from rgpr.posteriors.swag import SWAG
 from rgpr.posteriors.temperature import TemperatureScaling
 from rgpr.prediction import Gaussian, Prediction, Samples
 from rgpr.residual.model import RGPR
-from rgpr.storage import load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -45,12 +46,14 @@ __all__ = [
     "metrics",
 ]
 
+sys.meta_path.append(_moved.Forwarder())
+
 if TYPE_CHECKING:
     from rgpr import gp as gp
 else:
 
     def __getattr__(name: str) -> Any:
         """Import `rgpr.gp`, and with it GPyTorch, on first use."""
-        if name == "gp":
-            return import_module("rgpr.gp")
+        if name == "gp" or f"rgpr.{name}" in _moved.MOVED:
+            return import_module(f"rgpr.{name}")
         raise AttributeError(f"module 'rgpr' has no attribute {name!r}")

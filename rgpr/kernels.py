@@ -9,7 +9,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from rgpr.arguments import count, positive
+from rgpr._core.arguments import count, positive
 
 __all__ = ["arc_cosine", "cubic_spline", "dscs", "dscs_diagonal", "relu_features"]
 

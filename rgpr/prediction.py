@@ -9,7 +9,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from rgpr.likelihoods import class_logits
+from rgpr._core.likelihoods import class_logits
 
 _DRAWN_AT_ONCE = 2**20  # numbers
 

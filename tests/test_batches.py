@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
-from rgpr import batches
+from rgpr._data import batches
 from tests import cases
 
 

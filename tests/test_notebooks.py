@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from rgpr import metrics
-from rgpr.runner.catalogue import notebooks
+from rgpr.runner.notebooks.catalogue import notebooks
 from tests import cases
 
 NOTEBOOKS = [notebook for name, notebook in notebooks().items() if name != "index"]

@@ -10,8 +10,8 @@ import safetensors.torch
 import torch
 
 import rgpr
-from rgpr import storage
-from rgpr.paper.networks import mlp
+from rgpr import loading as storage
+from rgpr.paper.networks.architectures import mlp
 from tests import cases
 from tests.saved import archive, shapes
 

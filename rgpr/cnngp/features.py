@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rgpr.arguments import choice, count, positive, probability
+from rgpr._core.arguments import choice, count, positive, probability
 from rgpr.cnngp.inference import Variational, dropout_kl
 from rgpr.kernels import Lengthscale, lengthscales
 

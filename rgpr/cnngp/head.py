@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from rgpr.arguments import count, probability
+from rgpr._core.arguments import count, probability
 from rgpr.cnngp.features import RandomFeatures
 from rgpr.cnngp.inference import DropoutLayer
 

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rgpr.arguments import count, probability
-from rgpr.likelihoods import class_labels, class_logits
-from rgpr.network import call, require_module
-from rgpr.precision import single
+from rgpr._core.arguments import count, probability
+from rgpr._core.likelihoods import class_labels, class_logits
+from rgpr._core.precision import single
+from rgpr._network.running import call, require_module
 
 _WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 

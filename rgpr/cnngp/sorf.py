@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rgpr.arguments import choice
+from rgpr._core.arguments import choice
 from rgpr.cnngp.features import ArcCosineFeatures
 from rgpr.cnngp.inference import dropout_kl
 from rgpr.kernels import Lengthscale

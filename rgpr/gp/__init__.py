@@ -2,7 +2,7 @@
 
 import warnings
 
-from rgpr.extras import require
+from rgpr._core.extras import require
 
 require("gp", "rgpr.gp", "gpytorch")
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from rgpr.arguments import choice, count
+from rgpr._core.arguments import choice, count
+from rgpr._network.running import forward
 from rgpr.gp.kernel import DSCSKernel
 from rgpr.gp.variational import GPLayer, Marginals, VariationalMethod, rbf, spread
-from rgpr.network import forward
 
 
 class BNO(VariationalMethod):

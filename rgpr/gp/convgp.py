@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rgpr.arguments import count
+from rgpr._core.arguments import count
 from rgpr.gp.svgp import SVGP
 from rgpr.gp.variational import GPLayer, Marginals, rbf, spread
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rgpr._network.tracing import Trace, features_and_outputs
 from rgpr.gp.variational import VariationalMethod
-from rgpr.tracing import Trace, features_and_outputs
 
 
 class DeepKernelMethod(VariationalMethod):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from torch import Tensor, nn
 
-from rgpr.arguments import count
+from rgpr._core.arguments import count
+from rgpr._network.running import trainable_copy
 from rgpr.gp.deep_kernel import DeepKernelMethod
 from rgpr.gp.variational import GPLayer, Marginals, rbf, spread
-from rgpr.network import trainable_copy
 
 
 class GPDNN(DeepKernelMethod):

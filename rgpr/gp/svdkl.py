@@ -8,10 +8,10 @@ import gpytorch
 import torch
 from torch import Tensor, nn
 
-from rgpr.arguments import count
+from rgpr._core.arguments import count
+from rgpr._network.running import trainable_copy
 from rgpr.gp.deep_kernel import DeepKernelMethod
 from rgpr.gp.variational import GPLayer, Marginals, spread
-from rgpr.network import trainable_copy
 
 _MARGIN = 1.25  # the grid's half-width, in half-ranges of a feature on the training data
 

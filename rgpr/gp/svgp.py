@@ -8,10 +8,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from rgpr import batches
-from rgpr.arguments import choice, count
+from rgpr._core.arguments import choice, count
+from rgpr._core.likelihoods import LIKELIHOODS
+from rgpr._data import batches
 from rgpr.gp.variational import GPLayer, Marginals, VariationalMethod, rbf, spread
-from rgpr.likelihoods import LIKELIHOODS
 
 
 class SVGP(VariationalMethod):

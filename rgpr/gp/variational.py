@@ -12,12 +12,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rgpr import batches, training
-from rgpr.arguments import count, positive
-from rgpr.likelihoods import class_logits, gaussian_nll, real_targets
-from rgpr.network import placement
+from rgpr._core.arguments import count, positive
+from rgpr._core.likelihoods import class_logits, gaussian_nll, real_targets
+from rgpr._core.precision import double_device
+from rgpr._data import batches
+from rgpr._network import training
+from rgpr._network.running import placement
 from rgpr.posteriors.base import BaseMethod
-from rgpr.precision import double_device
 from rgpr.prediction import Gaussian
 
 _DRAWS = 8  # of the outputs, for a classifier's expected log-likelihood

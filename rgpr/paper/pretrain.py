@@ -6,7 +6,9 @@ import argparse
 
 import torch
 
-from rgpr.paper import datasets, environment, recipes
+from rgpr.experiments import environment
+from rgpr.paper.data import datasets
+from rgpr.paper.networks import recipes
 from rgpr.paper.profiles import PROFILES
 
 _COLOUR = ("cifar10", "svhn", "cifar100")

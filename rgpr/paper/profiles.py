@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from rgpr.arguments import choice
-from rgpr.paper.datasets import Splits
-from rgpr.paper.recipes import Recipe
+from rgpr._core.arguments import choice
+from rgpr.paper.data.datasets import Splits
+from rgpr.paper.networks.recipes import Recipe
 
 _CPU_EPOCHS = {
     "resnet18": {"cifar10": 20, "svhn": 40, "cifar100": 30},

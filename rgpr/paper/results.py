@@ -1,9 +1,8 @@
-"""The results format that every notebook writes, described in docs/formats.md."""
+"""A notebook's measurements: those of this run, the recorded ones, and the papers' own."""
 
 from __future__ import annotations
 
 import json
-import os
 import platform
 from datetime import UTC, datetime
 from importlib import metadata
@@ -13,30 +12,10 @@ import pandas as pd
 import torch
 
 import rgpr
-from rgpr.arguments import count
-from rgpr.files import write_atomically
-from rgpr.paper import environment, profiles
-
-VERSION = 1
-COLUMNS = {
-    "format_version": int,
-    "notebook": str,
-    "experiment": str,
-    "method": str,
-    "variant": str,
-    "inputs": str,
-    "x": float,
-    "metric": str,
-    "value": float,
-    "data": str,
-    "network": str,
-    "data_fingerprint": str,
-    "parameters": str,
-    "versions": str,
-    "device": str,
-    "time": str,
-}
-_FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")  # the last, so that `read` can undo the escape
+from rgpr._core.arguments import count
+from rgpr.experiments import environment
+from rgpr.experiments.results_file import COLUMNS, VERSION, read, write
+from rgpr.paper import profiles
 
 
 class Run:
@@ -88,41 +67,6 @@ class Run:
     def results(self) -> pd.DataFrame:
         """The measurements so far."""
         return pd.DataFrame(self._rows, columns=list(COLUMNS))
-
-
-def write(path: Path, frame: pd.DataFrame) -> None:
-    """Write a CSV file in which no spreadsheet can take a text for a formula."""
-
-    def inert(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA) else cell
-
-    texts = frame.select_dtypes(exclude="number")
-    frame = frame.assign(**{name: texts[name].map(inert) for name in texts}).rename(columns=inert)
-    write_atomically(path, frame.to_csv(index=False, lineterminator="\n").encode())
-
-
-def read(path: str | os.PathLike[str]) -> pd.DataFrame:
-    """Read a results file of this or an earlier version."""
-    try:
-        frame = pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig")
-        newest = max(map(int, frame["format_version"]), default=VERSION)
-        if newest <= VERSION:
-            frame = frame.apply(lambda column: column.str.removeprefix("'"))
-            numbers = {name: frame[name].replace("", "nan").map(float) for name in ("x", "value")}
-            return frame.assign(**numbers)[list(COLUMNS)].astype(COLUMNS)
-    except (KeyError, ValueError) as error:
-        raise ValueError(
-            f"{path} is not a results file as a notebook writes it ({error}). If it was saved "
-            "again from a spreadsheet, use the original, or run the notebook again."
-        ) from error
-    raise ValueError(f"{path} has format version {newest}, newer than {VERSION}: upgrade rgpr.")
-
-
-def among(folder: Path) -> pd.DataFrame | None:
-    """The rows of all results files in a folder, whatever other CSV files lie there."""
-    paths = sorted(folder.glob("*.csv"))
-    found = [read(path) for path in paths if b"format_version" in path.read_bytes()[:20]]
-    return pd.concat(found, ignore_index=True) if found else None
 
 
 def recorded(notebook: str) -> list[pd.DataFrame]:

@@ -6,8 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rgpr.arguments import count, positive
-from rgpr.paper import bases, datasets, environment, poster, profiles
+from rgpr._core.arguments import count, positive
+from rgpr.experiments import environment
+from rgpr.paper import profiles
+from rgpr.paper.data import datasets
+from rgpr.paper.methods import bases, poster
 
 _FOLDERS_AND_FILES = ("csv", "folder", "outliers", "weights")
 

@@ -11,13 +11,13 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from rgpr import batches
-from rgpr.arguments import choice
-from rgpr.likelihoods import LIKELIHOODS, class_labels, class_logits, real_targets
-from rgpr.model import Model
-from rgpr.network import forward, moved, require_finite_weights, require_module
+from rgpr._core.arguments import choice
+from rgpr._core.likelihoods import LIKELIHOODS, class_labels, class_logits, real_targets
+from rgpr._data import batches
+from rgpr._network.running import forward, moved, require_finite_weights, require_module
+from rgpr._network.tracing import Trace, trace
+from rgpr.posteriors.model import Model
 from rgpr.prediction import Outputs, probit
-from rgpr.tracing import Trace, trace
 
 _CHECKED_ROWS = 128  # on which a fitted classifier is compared with its network
 

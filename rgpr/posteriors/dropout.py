@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from rgpr.network import forward
+from rgpr._network.running import forward
+from rgpr._network.tracing import Trace
 from rgpr.posteriors.base import BaseMethod
 from rgpr.prediction import Samples
-from rgpr.tracing import Trace
 
 _CHANNEL_WISE = (functional.dropout1d, functional.dropout2d, functional.dropout3d)
 _NO_DROPOUT = (

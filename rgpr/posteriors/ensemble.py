@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from rgpr.network import forward, moved, require_module
+from rgpr._network.running import forward, moved, require_module
 from rgpr.posteriors.base import BaseMethod
 from rgpr.prediction import Samples
 

@@ -13,12 +13,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from rgpr import batches, training
-from rgpr.arguments import count, positive
-from rgpr.likelihoods import class_logits
-from rgpr.network import forward, require_module, trainable_copy
+from rgpr._core.arguments import count, positive
+from rgpr._core.likelihoods import class_logits
+from rgpr._core.precision import single
+from rgpr._data import batches
+from rgpr._network import training
+from rgpr._network.running import forward, require_module, trainable_copy
 from rgpr.posteriors.base import BaseMethod
-from rgpr.precision import single
 from rgpr.prediction import Samples
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rgpr import batches
-from rgpr.likelihoods import class_logits
+from rgpr._core.likelihoods import class_logits
+from rgpr._data import batches
 from rgpr.posteriors.base import BaseMethod
 from rgpr.prediction import Gaussian
 

@@ -10,18 +10,18 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
-from rgpr import batches
-from rgpr.arguments import choice, count, positive
-from rgpr.likelihoods import class_logits
-from rgpr.model import Model
+from rgpr._core.arguments import choice, count, positive
+from rgpr._core.likelihoods import class_logits
+from rgpr._data import batches
+from rgpr._network.tracing import Site, trace
 from rgpr.posteriors.base import BaseMethod
+from rgpr.posteriors.model import Model
+from rgpr.posteriors.scoring import Cached
 from rgpr.prediction import Outputs
 from rgpr.residual import tuning
 from rgpr.residual.outliers import synthetic_outliers
 from rgpr.residual.spaces import SPACES, Raw
 from rgpr.residual.taps import reading, resolve
-from rgpr.scoring import Cached
-from rgpr.tracing import Site, trace
 
 T = TypeVar("T")
 

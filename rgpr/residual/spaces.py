@@ -9,8 +9,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from rgpr.network import TapError
-from rgpr.precision import Constants, double, eigen, single, widening
+from rgpr._core.precision import Constants, double, eigen, single, widening
+from rgpr._network.running import TapError
 
 _VARIANCE_FLOOR = 0.01  # times the tap's mean variance
 _RIDGE = 0.001  # times the mean eigenvalue, at least

@@ -15,8 +15,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from rgpr.arguments import suggest
-from rgpr.tracing import ROWS, Site, Step, Trace, watching
+from rgpr._core.arguments import suggest
+from rgpr._network.tracing import ROWS, Site, Step, Trace, watching
 
 _RESERVED = ("input", "features")
 

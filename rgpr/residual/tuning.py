@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rgpr.scoring import Cached
+from rgpr.posteriors.scoring import Cached
 
 TRADE_OFFS = {"entropy": 1.0, "nll": 0.0, "ood": 0.5}  # each objective's default λ
 # The mean variance that a tap may add to the validation data, relative to variance="auto". The

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import rgpr
-from rgpr.arguments import positive
-from rgpr.extras import require
-from rgpr.runner import catalogue
+from rgpr._core.arguments import positive
+from rgpr._core.extras import require
+from rgpr.runner.notebooks import catalogue
 
 _NEEDED = ("papermill", "nbconvert", "latex2mathml", "seaborn", "distributed")
 
@@ -111,7 +111,7 @@ def _copy(options: argparse.Namespace) -> bool:
 
 
 def _run(options: argparse.Namespace) -> bool:
-    from rgpr.runner.execution import attempt
+    from rgpr.runner.notebooks.execution import attempt
 
     notebook = catalogue.find(options.notebook)
     parameters = notebook.parse(dict(options.parameter))
@@ -124,8 +124,8 @@ def _run(options: argparse.Namespace) -> bool:
 
 
 def _sweep(options: argparse.Namespace) -> bool:
-    from rgpr.runner import grid, sweep
-    from rgpr.runner.sweep_folder import SweepFolder
+    from rgpr.runner.sweeps import grid, sweep
+    from rgpr.runner.sweeps.sweep_folder import SweepFolder
 
     limits = {"workers": options.workers, "threads": options.threads, "timeout": options.timeout}
     for name, value in limits.items():
@@ -144,7 +144,7 @@ def _sweep(options: argparse.Namespace) -> bool:
 
 
 def _report(options: argparse.Namespace) -> bool:
-    from rgpr.runner import report
+    from rgpr.runner.report import pages
 
     shared = {
         name: v for name in ("profile", "device") if (v := getattr(options, name)) is not None
@@ -152,8 +152,8 @@ def _report(options: argparse.Namespace) -> bool:
     if options.source and shared:
         raise ValueError("--from runs nothing, so it takes neither --profile nor --device.")
     if options.source:
-        complete = report.of_folder(options.source, options.out)
+        complete = pages.of_folder(options.source, options.out)
     else:
-        complete = report.of_new_run(shared, options.out)
+        complete = pages.of_new_run(shared, options.out)
     print(options.out / "index.html")
     return complete

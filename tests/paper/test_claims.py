@@ -5,7 +5,7 @@ import pytest
 
 from rgpr.paper import claims, results
 from rgpr.paper.claims.verdicts import settings
-from rgpr.runner.catalogue import notebooks
+from rgpr.runner.notebooks.catalogue import notebooks
 
 
 def run(profile="cpu", seed=0, deeper=0.31):

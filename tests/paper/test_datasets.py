@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from rgpr.paper import datasets, environment, recipes, sources
+from rgpr.experiments import environment
+from rgpr.paper.data import datasets, sources
+from rgpr.paper.networks import recipes
 from rgpr.paper.pretrain import JOBS
 from rgpr.paper.profiles import PROFILES
 

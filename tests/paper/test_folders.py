@@ -4,7 +4,8 @@ import torch
 from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
-from rgpr.paper import folders, pretrained
+from rgpr.paper.data import folders
+from rgpr.paper.networks import pretrained
 
 
 @pytest.fixture

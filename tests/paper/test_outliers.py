@@ -2,7 +2,7 @@ import pytest
 import torch
 from PIL import Image
 
-from rgpr.paper import datasets, outliers
+from rgpr.paper.data import datasets, outliers
 
 
 @pytest.fixture(scope="module")

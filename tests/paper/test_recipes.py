@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from rgpr.paper import datasets, networks, noise, recipes
+from rgpr.paper.data import datasets
+from rgpr.paper.networks import architectures, noise, recipes
 from rgpr.paper.profiles import PROFILES
 
 CPU = torch.device("cpu")
@@ -72,10 +73,11 @@ def test_augmentation_shifts_by_every_offset_and_no_further():
 
 def test_the_papers_networks_have_their_known_sizes():
     sizes = [
-        sum(p.numel() for p in n.parameters()) for n in (networks.resnet18(), networks.lenet5())
+        sum(p.numel() for p in n.parameters())
+        for n in (architectures.resnet18(), architectures.lenet5())
     ]
     assert sizes == [11_173_962, 61_706]
-    dense = networks.densenet121()
+    dense = architectures.densenet121()
     assert sum(isinstance(m, torch.nn.Conv2d | torch.nn.Linear) for m in dense.modules()) == 121
     assert dense(torch.rand(2, 3, 32, 32)).shape == (2, 10)
 

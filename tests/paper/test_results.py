@@ -4,7 +4,8 @@ import math
 import pandas as pd
 import pytest
 
-from rgpr.paper import environment, results
+from rgpr.experiments import environment
+from rgpr.paper import results
 
 
 @pytest.fixture

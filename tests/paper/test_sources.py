@@ -14,7 +14,7 @@ import pytest
 import scipy.io
 from torchvision import datasets
 
-from rgpr.paper import sources
+from rgpr.paper.data import sources
 
 RANDOM = np.random.RandomState(0)
 GREY = RANDOM.randint(256, size=(5, 28, 28), dtype=np.uint8)

@@ -1,6 +1,6 @@
 import pytest
 
-from rgpr.paper import spreadsheet
+from rgpr.paper.data import spreadsheet
 
 CLEAN = "größe,Sale Price,age\n1.5,1200.25,-3\n0.25,980,4e2\n"
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")

@@ -5,7 +5,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import rgpr
-from rgpr.posteriors import factors, kronecker
+from rgpr.posteriors.laplace import factors, kronecker
 from tests import cases, dense
 
 

@@ -11,7 +11,8 @@ import sys
 from pathlib import Path
 
 import rgpr
-from rgpr.runner import catalogue, cli
+from rgpr.runner import cli
+from rgpr.runner.notebooks import catalogue
 
 MODULES = ["rgpr", "rgpr.kernels", "rgpr.metrics", "rgpr.gp", "rgpr.cnngp"]
 

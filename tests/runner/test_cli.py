@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from rgpr.paper import results
-from rgpr.runner.catalogue import notebooks
 from rgpr.runner.cli import main
+from rgpr.runner.notebooks.catalogue import notebooks
 
 
 def test_list_shows_every_notebook_with_its_parameters(capsys):

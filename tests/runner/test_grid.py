@@ -1,8 +1,8 @@
 import pytest
 
-from rgpr.paper import environment
-from rgpr.runner import grid
+from rgpr.experiments import environment
 from rgpr.runner.cli import main
+from rgpr.runner.sweeps import grid
 
 
 def jobs(tmp_path, text):

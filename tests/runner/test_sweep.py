@@ -16,7 +16,7 @@ import pytest
 
 from rgpr.paper import results
 from rgpr.runner.cli import main
-from rgpr.runner.sweep_folder import SweepFolder
+from rgpr.runner.sweeps.sweep_folder import SweepFolder
 
 BIN = Path(sys.executable).parent
 SAVED = Path(__file__).parents[1] / "saved" / "v1" / "sweep"
@@ -182,7 +182,8 @@ def test_two_jobs_that_need_one_network_train_it_once(add, monkeypatch, tmp_path
     monkeypatch.setenv("RGPR_CACHE", str(tmp_path / "cache"))
     code = """
 import pathlib, time, torch
-from rgpr.paper import datasets, recipes
+from rgpr.paper.data import datasets
+from rgpr.paper.networks import recipes
 train = recipes._train
 recipes._train = lambda *given: (pathlib.Path(f"trained-{seed}").touch(), train(*given))
 pathlib.Path(f"ready-{seed}").touch()

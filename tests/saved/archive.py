@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 import rgpr
-from rgpr import storage
+from rgpr import loading as storage
 from tests import cases
 
 TAPS = ("standardized", "whitened", "raw")

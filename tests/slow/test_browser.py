@@ -13,8 +13,8 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
-from rgpr.runner.catalogue import notebooks
 from rgpr.runner.cli import main
+from rgpr.runner.notebooks.catalogue import notebooks
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from rgpr.paper import bases, datasets, environment, poster, profiles, recipes, results
-from rgpr.runner import grid
+from rgpr.experiments import environment
+from rgpr.paper import profiles, results
+from rgpr.paper.data import datasets
+from rgpr.paper.methods import bases, poster
+from rgpr.paper.networks import recipes
+from rgpr.runner.sweeps import grid
 
 JOBS = grid.jobs(grid.from_file(environment.NOTEBOOKS / "papers.yaml"), here=True)
 SHAPES = {"mnist": (1, 28, 10), "cifar10": (3, 32, 10), "svhn": (3, 32, 10)}

@@ -7,7 +7,7 @@ from functools import partial
 import pandas as pd
 
 from rgpr.paper.claims.verdicts import OURS, PAPER, Claim, Finding, Measured, datasets, listed
-from rgpr.paper.outliers import paper_table
+from rgpr.paper.data.outliers import paper_table
 from rgpr.paper.results import published
 
 _MODELS = {  # name: (method, variant)

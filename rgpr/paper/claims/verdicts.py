@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from rgpr.paper.datasets import TITLES
+from rgpr.paper.data.datasets import TITLES
 from rgpr.paper.profiles import PROFILES
 
 PAPER, POSTER, OURS = "The RGPR paper", "The CNN+GP poster", "This project's own aims"

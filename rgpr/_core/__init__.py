@@ -1,0 +1,1 @@
+"""What every other part needs: argument checks, precision, progress bars and safe files."""

@@ -1,0 +1,1 @@
+"""Reading a user's data: batches, nested inputs, padding and the units of columns."""

@@ -1,0 +1,1 @@
+"""Running, copying and tracing a user's network, and the one training loop."""

@@ -1,0 +1,1 @@
+"""What notebooks and the command share: parameters, results files, folders and the device."""

@@ -1,0 +1,1 @@
+"""The notebooks' figures, tables and sliders."""

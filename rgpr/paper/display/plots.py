@@ -1,0 +1,156 @@
+"""The notebooks' figures: one colour per method, and one line style per variant, everywhere."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import seaborn as sns
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from torch import Tensor
+from torchvision.utils import make_grid
+
+from rgpr.paper.data.datasets import Pair
+from rgpr.paper.methods.bases import NAMES
+
+PALETTE = sns.color_palette("colorblind")
+COLOURS = dict(zip(NAMES, (PALETTE[i] for i in (7, 5, 6, 8, 0, 2, 9, 1, 4, 3)), strict=True))
+COLOURS |= {"CNN": COLOURS["MAP"], "GPDNN": PALETTE[3], "ConvGP": PALETTE[2]}
+COLOURS |= {"CNN+GP (RF)": PALETTE[0], "CNN+GP (SORF)": PALETTE[9]}  # never beside Laplace
+INPUTS = [PALETTE[i] for i in (7, 3, 2)]  # for kinds of input: familiar ones first
+DASHES = {"alone": (3, 2), "RGPR": "", "RGPR, tuned": "", "RGPR, whitened and tuned": (1, 1)}
+
+sns.set_theme("notebook", "ticks", PALETTE, font_scale=0.85, rc={"figure.dpi": 90})
+
+
+def panels(
+    columns: int, rows: int = 1, *, height: float = 3.0, **options: Any
+) -> tuple[Figure, Any]:
+    """A figure and its axes in one flat array."""
+    size = (min(11.0, 4.4 * columns), height * rows)
+    figure, axes = plt.subplots(
+        rows, columns, figsize=size, layout="constrained", squeeze=False, **options
+    )
+    return figure, axes.ravel()
+
+
+def source(results: pd.DataFrame) -> str:
+    """The data and networks behind some results."""
+    return "; ".join(dict.fromkeys([*results["data"], *results["network"]]))
+
+
+def label(method: str, variant: str) -> str:
+    """Such as "LLL alone" or "LLL with RGPR"."""
+    return f"{method} {variant.replace('RGPR', 'with RGPR')}"
+
+
+def finish(figure: Figure, title: str) -> None:
+    """Give a figure its title, which names the data and network, and show it."""
+    figure.suptitle(
+        textwrap.fill(title, int(13 * figure.get_figwidth())), fontsize="medium", parse_math=False
+    )
+    sns.despine(figure)
+    plt.show()
+
+
+def thumbnails(axes: Axes, images: Tensor, title: str) -> None:
+    """The first four images, two by two."""
+    axes.imshow(make_grid(images[:4], nrow=2, pad_value=1).permute(1, 2, 0))
+    axes.set_title(title, fontsize="small", parse_math=False)
+    axes.set_axis_off()
+
+
+def uniform(axes: Axes, classes: int) -> None:
+    """Mark the confidence 1/C."""
+    axes.axhline(1 / classes, color="black", linewidth=0.8, zorder=0)
+    offset = (3, -11 if classes <= 10 else 3)  # in points: below the line, if there is room
+    place = axes.get_yaxis_transform()
+    axes.annotate(f"1/{classes}", (0, 1 / classes), offset, place, textcoords="offset points")
+
+
+def curves(axes: Axes, results: pd.DataFrame, metric: str, *, legend: bool = False) -> None:
+    """One metric against `x`, as a line for each method and variant."""
+    rows = results[results["metric"] == metric]
+    rows = rows.assign(line=list(map(label, rows["method"], rows["variant"])))
+    looks = {
+        "palette": dict(zip(rows["line"], rows["method"].map(COLOURS), strict=True)),
+        "dashes": {line: DASHES[v] for line, v in zip(rows["line"], rows["variant"], strict=True)},
+    }
+    sns.lineplot(rows, x="x", y="value", hue="line", style="line", legend=legend, ax=axes, **looks)
+    axes.set(ylabel=metric)
+    if legend:
+        sns.move_legend(axes, "upper left", bbox_to_anchor=(1, 1), frameon=False, title=None)
+
+
+def plane(
+    panes: Mapping[str, tuple[Callable[[Tensor], Tensor], float]],
+    train: Pair,
+    label: str,
+    title: str,
+    **shading: Any,
+) -> None:
+    """For each (function, half-width), shade the plane by the function, under the training data."""
+    figure, axes = panels(len(panes), height=2.7)
+    figure.set_figwidth(1 + 2.5 * len(panes))
+    for ax, (name, (function, extent)) in zip(axes, panes.items(), strict=True):
+        line = torch.linspace(-extent, extent, 150)
+        values = function(torch.cartesian_prod(line, line)).view(150, 150).T
+        image = ax.imshow(values, extent=[-extent, extent] * 2, origin="lower", **shading)
+        ax.scatter(*train[0].T, c=np.array(PALETTE)[[1, 2, 3, 4]][train[1]], s=3)
+        ax.set(xticks=[-extent, 0, extent], yticks=[-extent, 0, extent])
+        ax.set(title=name, xlabel="$x_1$", ylabel="$x_2$" if ax is axes[0] else None)
+    figure.colorbar(image, ax=axes, label=label, shrink=0.7)
+    finish(figure, title)
+
+
+def scaled_confidence(results: pd.DataFrame, classes: int) -> None:
+    """Fig. 5: mean confidence ± one standard deviation over test images, against their scale."""
+    figure, axes = panels(2, sharey=True)
+    for ax, (link, rows) in zip(axes, results.groupby("inputs", sort=False), strict=True):
+        curves(ax, rows, "MMC", legend=ax is axes[-1])
+        for (method, _), line in rows.groupby(["method", "variant"]):
+            wide = line.pivot(index="x", columns="metric", values="value")
+            band = (wide["MMC"] + sign * wide["confidence std"] for sign in (-1, 1))
+            ax.fill_between(wide.index, *band, color=COLOURS[method], alpha=0.15, linewidth=0)
+        ax.set(xscale="log", xlabel="scale α", ylim=(0, 1.03), title=link)
+        uniform(ax, classes)
+    finish(figure, source(results))
+
+
+def detection(results: pd.DataFrame) -> None:
+    """Each detector's AUROC on each outlier set, as dots on one line per set."""
+    rows = results[results["metric"] == "AUROC"]
+    names = [
+        label(*pair).removesuffix(" alone")
+        for pair in zip(rows["method"], rows["variant"], strict=True)
+    ]
+    rows = rows.assign(detector=names, value=100 * rows["value"])
+    figure, axes = panels(rows["inputs"].nunique(), height=3.0, sharey=True)
+    palette = dict(zip(names, (COLOURS.get(m, "black") for m in rows["method"]), strict=True))
+    for ax, (inputs, part) in zip(axes, rows.groupby("inputs", sort=False), strict=True):
+        sns.scatterplot(
+            part, x="value", y="detector", hue="detector", palette=palette, legend=False, ax=ax
+        )
+        ax.set(xlabel="AUROC in %", ylabel=None)
+        ax.set_title(inputs, parse_math=False)  # it may be the name of a user's folder
+        ax.margins(x=0.1)
+        ax.grid(axis="y", linewidth=0.4)
+    finish(figure, source(results))
+
+
+def rotation(results: pd.DataFrame, metrics: Sequence[str]) -> None:
+    """Fig. 4: each metric against the angle, with the legend in the last cell of the grid."""
+    figure, axes = panels(3, 2, height=2.6)
+    for ax, metric in zip(axes, metrics, strict=False):
+        curves(ax, results, metric, legend=metric == metrics[0])
+        ax.set(xlabel="rotation in degrees", xticks=range(0, 181, 45))
+    axes[0].get_legend().remove()
+    axes[-1].legend(*axes[0].get_legend_handles_labels(), loc="center", frameon=False)
+    axes[-1].set_axis_off()
+    finish(figure, f"{results['inputs'].iloc[0]}; {source(results)}")

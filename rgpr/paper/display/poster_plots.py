@@ -1,0 +1,85 @@
+"""The figures of the CNN+GP poster."""
+
+from __future__ import annotations
+
+import math
+
+import pandas as pd
+import seaborn as sns
+from matplotlib import ticker
+
+from rgpr.paper.display import plots
+
+_SCORES = ("ERR", "MNLL", "ECE", "Brier")
+
+
+def scores(results: pd.DataFrame, xlabel: str, title: str) -> None:
+    """Figs. 1 and 3: the four scores against `x`, with a line for each method."""
+    figure, axes = plots.panels(len(_SCORES), height=2.9)
+    for ax, metric in zip(axes, _SCORES, strict=True):
+        rows, last = results[results["metric"] == metric], ax is axes[-1]
+        looks = {"hue": "method", "style": "method", "markers": True, "dashes": False}
+        sns.lineplot(rows, x="x", y="value", palette=plots.COLOURS, legend=last, ax=ax, **looks)
+        ax.set(xlabel=xlabel, ylabel=metric, xticks=rows["x"].unique())
+        if rows["value"].max() > 3 * rows["value"].min():  # or one weak method hides the others
+            ax.set_yscale("log")
+            ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+            ax.yaxis.set_major_formatter("{x:g}")
+            ax.minorticks_off()
+        else:
+            ax.set_ylim(0, 1.1 * rows["value"].max())
+        ax.margins(x=0.1)
+    sns.move_legend(axes[-1], "upper left", bbox_to_anchor=(1, 1), frameon=False, title=None)
+    plots.finish(figure, title)
+
+
+def reliability(results: pd.DataFrame, methods: list[str]) -> None:
+    """Accuracy against confidence. A dot's area shows how many test images its bin holds."""
+    results = results[results["method"].isin(methods)]
+    methods = [method for method in methods if method in set(results["method"])]
+    figure, axes = plots.panels(len(methods), height=2.9, sharey=True)
+    for ax, method in zip(axes, methods, strict=True):
+        bins = results[results["method"] == method].pivot(index="x", columns="metric")["value"]
+        dots = bins["confidence"], bins["accuracy"]
+        ece = (bins["share"] * (dots[1] - dots[0]).abs()).sum()
+        ax.plot([0, 1], [0, 1], color="black", linewidth=0.8)
+        size, colour = 4 + 300 * bins["share"], plots.COLOURS[method]
+        ax.scatter(*dots, size, color=colour, alpha=0.8, clip_on=False)
+        ax.set_title(f"{method}\nECE {100 * ece:.1f} %", pad=10)
+        ax.set(xlabel="confidence", xlim=(0, 1), ylim=(0, 1), xticks=[0, 0.5, 1])
+    axes[0].set(ylabel="accuracy")
+    plots.finish(figure, plots.source(results))
+
+
+def entropies(results: pd.DataFrame) -> None:
+    """Fig. 4: the share of inputs whose predictive entropy is at most `x`."""
+    figure, axes = plots.panels(2, sharey=True)
+    for ax, (inputs, rows) in zip(axes, results.groupby("inputs", sort=False), strict=True):
+        looks = {"hue": "method", "palette": plots.COLOURS, "legend": ax is axes[-1]}
+        sns.lineplot(rows, x="x", y="value", ax=ax, **looks)
+        ax.set(title=inputs, xlabel="entropy in nats", ylabel="share of images at or below")
+        ax.set(xlim=(0, math.log(10)), ylim=(0, 1.02))
+    sns.move_legend(axes[-1], "upper left", bbox_to_anchor=(1, 1), frameon=False, title=None)
+    plots.finish(figure, plots.source(results))
+
+
+def far_away(results: pd.DataFrame, classes: int) -> None:
+    """Mean confidence on noise against its scale."""
+    figure, (ax,) = plots.panels(1)
+    figure.set_figwidth(7.5)
+    plots.curves(ax, results, "MMC", legend=True)
+    ax.set(xscale="log", xlabel="scale of the noise", ylabel="mean confidence", ylim=(0, 1.03))
+    plots.uniform(ax, classes)
+    plots.finish(figure, plots.source(results))
+
+
+def kernel_error(results: pd.DataFrame) -> None:
+    """The error of ΦΦᵀ against the number of features, for each input width."""
+    figure, axes = plots.panels(results["inputs"].nunique(), sharey=True)
+    palette = {"RF": plots.COLOURS["CNN+GP (RF)"], "SORF": plots.COLOURS["CNN+GP (SORF)"]}
+    for ax, (inputs, rows) in zip(axes, results.groupby("inputs", sort=False), strict=True):
+        sns.lineplot(rows, x="x", y="value", hue="method", palette=palette, marker="o", ax=ax)
+        ax.set(title=inputs, xscale="log", yscale="log", xlabel="features N")
+        ax.set(ylabel="relative error of ΦΦᵀ")
+        ax.legend(frameon=False)
+    plots.finish(figure, plots.source(results))

@@ -1,0 +1,64 @@
+"""Pretrained backbones, each with the transform that prepares an image for it and a title."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torchvision.transforms import v2
+
+from rgpr._core.arguments import count
+from rgpr.paper.data import datasets
+from rgpr.paper.data.folders import Transform
+from rgpr.paper.networks import recipes
+from rgpr.paper.results import Run
+
+_HUB_MODEL = "timm/resnet18.a1_in1k"
+_TO_TENSOR = (v2.ToImage(), v2.ToDtype(torch.float32, scale=True))
+
+
+def small_lenet(run: Run) -> tuple[nn.Module, Transform, str]:
+    """The quick profile's LeNet without its head. It needs no download."""
+    recipe, data = run.profile.recipe("mnist", seed=run.seed), datasets.images("mnist", "quick")
+    network = recipes.trained(recipe, data, run.device)
+    network.head = nn.Identity()
+    transform = v2.Compose([v2.Grayscale(), v2.Resize((28, 28)), *_TO_TENSOR])
+    return network, transform, f"{recipe.title}, pretrained on an {data.title}"
+
+
+def timm_backbone(
+    weights: str, size: int, device: torch.device
+) -> tuple[nn.Module, Transform, str]:
+    """A timm model without its head, from the local folder `weights` or else from the hub."""
+    import safetensors.torch
+    import timm
+
+    size = count("image_size", size, minimum=32)
+    folder = Path(weights).expanduser() if weights else _download()
+    if not all((folder / name).is_file() for name in ("config.json", "model.safetensors")):
+        raise FileNotFoundError(
+            f"{folder} needs a config.json and a model.safetensors, as timm saves them. "
+            "Pickled weights (.bin, .pth) are never read."
+        )
+    network: Any = timm.create_model(f"local-dir:{folder}", pretrained=False)
+    safetensors.torch.load_model(network, folder / "model.safetensors")
+    network.reset_classifier(0)
+    normalise = v2.Normalize(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
+    transform = v2.Compose([v2.Resize(size), v2.CenterCrop(size), *_TO_TENSOR, normalise])
+    title = f"{folder.name if weights else _HUB_MODEL} at {size} pixels"
+    return network.to(device).eval(), transform, title
+
+
+def _download() -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        files = [hf_hub_download(_HUB_MODEL, name) for name in ("config.json", "model.safetensors")]
+    except OSError as error:
+        raise OSError(
+            f"{_HUB_MODEL} could not be downloaded from huggingface.co ({error}). Put its "
+            "config.json and model.safetensors in a folder, and pass that as weights."
+        ) from error
+    return Path(files[0]).parent

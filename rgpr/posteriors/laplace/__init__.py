@@ -1,0 +1,1 @@
+"""Laplace approximations, and the parts that they share."""

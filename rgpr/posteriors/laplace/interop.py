@@ -1,0 +1,92 @@
+"""Base methods from fitted laplace-torch objects."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from rgpr._core.precision import Constants
+from rgpr._network.running import prepare
+from rgpr.posteriors.base import BaseMethod
+from rgpr.posteriors.laplace.last_layer import LastLayerLaplace
+from rgpr.posteriors.laplace.structures import Full
+from rgpr.prediction import Gaussian
+
+
+def from_laplace(laplace: Any) -> BaseMethod:
+    """Turn a fitted laplace-torch object into a fitted base method, for `RGPR`.
+
+    A last-layer approximation with one prior precision becomes a `LastLayerLaplace` with the same
+    posterior. Any other kind goes on computing its linearised predictive in laplace-torch, and
+    cannot be saved or moved by rgpr.
+    """
+    if not hasattr(laplace, "_glm_predictive_distribution"):
+        raise TypeError(f"from_laplace takes a laplace.Laplace, not a {type(laplace).__name__}.")
+    if not getattr(laplace, "n_data", 0):
+        raise RuntimeError("from_laplace needs a fitted object: call its fit(train_loader) first.")
+    likelihood = next(
+        (k for k in ("classification", "regression") if laplace.likelihood == k), None
+    )
+    if likelihood is None:
+        raise ValueError(
+            f"from_laplace supports classification and regression, not {laplace.likelihood!r}."
+        )
+    with torch.inference_mode(False):
+        base = _last_layer(laplace, likelihood) or _LaplaceTorch(laplace, likelihood)
+        if likelihood == "regression":
+            noise = torch.as_tensor(laplace.sigma_noise).detach().cpu().double()
+            base._noise_std = noise.expand(laplace.n_outputs).clone()
+    base._fitted = True
+    return base
+
+
+def _last_layer(laplace: Any, likelihood: str) -> LastLayerLaplace | None:
+    weights, structure = getattr(laplace, "_key", (None, None))
+    if weights != "last_layer" or structure not in ("kron", "full", "diag"):
+        return None
+    prior, layer = torch.as_tensor(laplace.prior_precision).unique(), laplace.model.last_layer
+    if len(prior) > 1 or getattr(laplace, "damping", False) or laplace.model.feature_reduction:
+        return None
+    base = LastLayerLaplace(laplace.model.model, likelihood, prior.item(), structure)
+    base._head = next(name for name, module in base.network.named_modules() if module is layer)
+    curvature = laplace.H * laplace._H_factor
+    # laplace-torch lists all weights, then all biases; here each output's bias follows its weights.
+    size = layer.weight.numel()
+    order = torch.arange(size).view_as(layer.weight)
+    if layer.bias is not None:
+        order = torch.cat([order, size + torch.arange(len(order))[:, None]], dim=1)
+    if structure == "kron":
+        (g, a), *bias = ([v.detach().double() for v in block] for block in curvature.eigenvalues)
+        outputs, inputs = (v.detach().double() for v in curvature.eigenvectors[0])
+        values = torch.cat([g[:, None] * a, *(block[0][:, None] for block in bias)], dim=1)
+        parts = {"eigenvalues": values, "input_basis": inputs, "output_basis": outputs}
+        base._curvature = Constants(parts)
+    elif structure == "diag":
+        base._curvature = Constants({"eigenvalues": curvature.detach().cpu().double()[order]})
+    else:
+        matrix = curvature.detach().cpu()[order][:, :, order]
+        base._curvature = Full.decompose([matrix], laplace.n_data, layer.bias is not None)
+    return base
+
+
+class _LaplaceTorch(BaseMethod):
+    """Asks laplace-torch for the Gaussian over outputs."""
+
+    def __init__(self, laplace: Any, likelihood: str) -> None:
+        extractor = hasattr(laplace.model, "last_layer") and hasattr(laplace.model, "model")
+        super().__init__(laplace.model.model if extractor else laplace.model, likelihood)
+        self.laplace = laplace
+
+    def outputs(self, x: Tensor, samples: int | None, seed: int) -> Gaussian:
+        with torch.enable_grad():
+            return Gaussian(*self.laplace._glm_predictive_distribution(prepare(self.network, x)))
+
+    def _refuse(self, *arguments: object, **keywords: object) -> NoReturn:
+        raise TypeError(
+            "This posterior lives in laplace-torch: fit, tune, move and save it there, then call "
+            "from_laplace again. rgpr's LastLayerLaplace and KroneckerLaplace can do all of these."
+        )
+
+    fit = tune = to = _export = _refuse

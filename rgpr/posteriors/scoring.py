@@ -1,0 +1,49 @@
+"""A base method's outputs on a data set, kept so that tuning need not run the network again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rgpr._core.likelihoods import gaussian_nll
+from rgpr.prediction import Outputs, log_probit
+
+
+@dataclass(frozen=True)
+class Cached:
+    """All that the predictive distribution needs, as a function of the residual variance."""
+
+    means: Tensor  # (samples, n, outputs)
+    variance: Tensor  # (n, outputs): as the probit link sees it, or with a regression's noise
+    targets: Tensor | None  # integer labels or real values; None for outliers
+
+    @classmethod
+    def of(
+        cls, parts: Iterable[Outputs], targets: Tensor | None, noise_std: Tensor | None
+    ) -> Cached:
+        """Join the outputs of successive batches. A classifier has no `noise_std`."""
+        pairs = [
+            part._for_probit()
+            if noise_std is None
+            else (part.mean[None], part.variance + noise_std.square())
+            for part in parts
+        ]
+        means, variances = zip(*pairs, strict=True)
+        return cls(torch.cat(means, dim=1), torch.cat(variances), targets)
+
+    def log_probs(self, residual: Tensor | None = None) -> Tensor:
+        """Log class probabilities, (n, classes), given a residual variance (n,)."""
+        return log_probit(self.means, self._total(residual))
+
+    def nll(self, residual: Tensor | None = None) -> Tensor:
+        """The mean negative log-likelihood of the targets."""
+        assert self.targets is not None
+        if self.targets.is_floating_point():
+            return gaussian_nll(self.targets, self.means[0], self._total(residual))
+        return -self.log_probs(residual).gather(1, self.targets[:, None]).mean()
+
+    def _total(self, residual: Tensor | None) -> Tensor:
+        return self.variance if residual is None else self.variance + residual[:, None]

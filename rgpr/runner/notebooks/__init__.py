@@ -1,0 +1,1 @@
+"""Finding a notebook and running it once."""

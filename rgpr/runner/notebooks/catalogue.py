@@ -1,0 +1,139 @@
+"""Which notebooks there are, and which parameters and values each takes."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import json
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rgpr._core.arguments import choice
+from rgpr._core.files import write_atomically
+from rgpr.experiments import environment
+
+_COPIED = (".ipynb", ".yaml")
+_KINDS = {bool: "true or false", int: "a whole number", float: "a finite number"}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A line `name = default  # comment` of the parameters cell.
+
+    The default gives the type. A comment that starts with "one of" lists the valid values.
+    """
+
+    name: str
+    default: bool | int | float | str
+    comment: str
+
+    @classmethod
+    def read(cls, line: str) -> Parameter | None:
+        """The parameter that a line sets, if it sets one to a number, a text or a truth value."""
+        try:
+            match ast.parse(line).body:
+                case [
+                    ast.Assign([ast.Name(name)], value)
+                    | ast.AnnAssign(ast.Name(name), _, ast.expr() as value)
+                ]:
+                    default = ast.literal_eval(value)
+                    comment = line.encode()[value.end_col_offset :].decode().strip("# ")
+                    if isinstance(default, bool | int | float | str):
+                        return cls(name, default, comment)
+        except (SyntaxError, ValueError):
+            pass
+        return None
+
+    def parse(self, text: str) -> Any:
+        """The value that `text` from the command line stands for."""
+        kind = type(self.default)
+        try:
+            value = {"true": True, "false": False}[text.lower()] if kind is bool else kind(text)
+        except (KeyError, ValueError):
+            value = math.nan
+        if isinstance(value, float) and not math.isfinite(value):
+            raise ValueError(f"{self.name} must be {_KINDS[kind]}, not {text!r}.")
+        if listed := re.match(r"one of ([^;]+)", self.comment):
+            choice(self.name, str(value), listed[1].split(", "))
+        return value
+
+
+@dataclass(frozen=True)
+class Notebook:
+    """A notebook file. Its name is the file's, without the order prefix."""
+
+    path: Path
+    name: str
+    title: str
+    parameters: dict[str, Parameter]
+    code: str  # a hash of its code cells
+
+    @classmethod
+    def read(cls, path: Path) -> Notebook:
+        """Take the title from the first line, and the parameters from the tagged cell."""
+        try:
+            cells = json.loads(path.read_bytes())["cells"]
+            sources = ["".join(cell["source"]) for cell in cells]
+            code = [
+                s for cell, s in zip(cells, sources, strict=True) if cell["cell_type"] == "code"
+            ]
+            title = sources[0].partition("\n")[0].lstrip("# ")
+        except (ValueError, LookupError, TypeError) as error:
+            raise ValueError(f"{path} is not a Jupyter notebook with cells: {error}") from error
+        parameters: dict[str, Parameter] = {}
+        for cell, source in zip(cells, sources, strict=True):
+            if "parameters" in cell.get("metadata", {}).get("tags", ()):
+                found = filter(None, map(Parameter.read, source.splitlines()))
+                parameters |= {parameter.name: parameter for parameter in found}
+        digest = hashlib.sha256(json.dumps(code).encode()).hexdigest()[:16]
+        return cls(path.absolute(), re.sub(r"^\d+_", "", path.stem), title, parameters, digest)
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """The parameters' values as the file has them."""
+        return {name: parameter.default for name, parameter in self.parameters.items()}
+
+    def changed(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of `values` that are not the defaults."""
+        return {name: value for name, value in values.items() if value != self.defaults[name]}
+
+    def parse(self, given: Mapping[str, str], *, here: bool = True) -> dict[str, Any]:
+        """Check and convert parameters as typed. `here`: the notebook will run on this machine."""
+        from rgpr.paper import settings
+
+        what = f"parameter of {self.name}"
+        values = {
+            name: self.parameters[choice(what, name, self.parameters)].parse(text)
+            for name, text in given.items()
+        }
+        if self.path.parent == environment.NOTEBOOKS:  # an edited copy may allow other values
+            settings.check(self.name, self.defaults | values, here=here)
+        return values
+
+
+def notebooks() -> dict[str, Notebook]:
+    """All notebooks by name, in reading order."""
+    found = map(Notebook.read, sorted(environment.NOTEBOOKS.glob("*.ipynb")))
+    return {notebook.name: notebook for notebook in found}
+
+
+def find(name: str, folder: Path = Path()) -> Notebook:
+    """The notebook of that name, or the file at that path from `folder`."""
+    if name.endswith(".ipynb"):
+        return Notebook.read(folder / Path(name).expanduser())
+    known = notebooks()
+    return known[choice("notebook", name, known)]
+
+
+def copy(folder: Path) -> None:
+    """Copy the notebooks and the papers' grid into `folder`, unless that would undo an edit."""
+    paths = sorted(path for path in environment.NOTEBOOKS.glob("*.*") if path.suffix in _COPIED)
+    for path in paths:
+        if (own := folder / path.name).exists() and own.read_bytes() != path.read_bytes():
+            raise ValueError(f"{own} exists, and differs from the original: choose another folder.")
+    for path in paths:
+        write_atomically(folder / path.name, path.read_bytes())

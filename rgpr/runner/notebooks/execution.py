@@ -1,0 +1,104 @@
+"""Running one notebook through papermill, and noticing every way in which it can fail."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+
+from rgpr.runner.notebooks import kernel
+from rgpr.runner.notebooks.catalogue import Notebook
+
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+class NotebookError(RuntimeError):
+    """A notebook did not run to its end. The message is the cause."""
+
+
+def execute(
+    notebook: Notebook,
+    parameters: dict[str, Any],
+    out: Path,
+    *,
+    environment: Mapping[str, str] | None = None,
+    stop: Callable[[], str] = str,
+) -> Path:
+    """Write the executed notebook, and through it its results, to the folder `out`.
+
+    Args:
+        notebook: What to run.
+        parameters: Checked values.
+        out: The folder.
+        environment: The kernel's variables, if not this process's. Also hides the progress bar.
+        stop: Is asked again and again; once it returns a reason, the run ends with that error.
+    """
+    target = out / notebook.path.name
+    if target.resolve() == notebook.path.resolve():
+        raise ValueError(f"--out {out} would overwrite the notebook itself: choose another folder.")
+    out.mkdir(parents=True, exist_ok=True)
+    if "out" in notebook.parameters:
+        parameters = parameters | {"out": str(out)}
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    quiet = environment is not None or not sys.stderr.isatty()
+    try:
+        with kernel.supervised(environment, stop) as manager:
+            executed = papermill.execute_notebook(
+                _literal(notebook.path),
+                _literal(target),
+                parameters,
+                kernel_name="python3",
+                kernel_manager_class=manager,
+                start_timeout=300,  # a cluster's shared disk can be slow
+                progress_bar=not quiet and {"desc": notebook.name},
+                extra_arguments=["--IPKernelApp.log_level=CRITICAL"],
+            )
+    except papermill.PapermillExecutionError as error:
+        cause = f"{error.ename}: {error.evalue}".rstrip(": ")
+        raise NotebookError(f"{cause} (cell {error.exec_count}).") from error
+    except RuntimeError as error:  # the kernel died, or never started
+        raise NotebookError(stop() or f"{error}. Did the machine run out of memory?") from error
+    if not finished(executed):  # papermill takes sys.exit(0), and Ctrl-C, for success
+        if any(output.get("ename") == "SystemExit" for output in _outputs(executed)):
+            raise NotebookError("it called sys.exit before its end.")
+        raise KeyboardInterrupt
+    for cell in executed.cells:  # progress bars mean nothing once the kernel has gone
+        if cell.cell_type == "code":
+            cell.outputs = [each for each in cell.outputs if _WIDGET not in each.get("data", {})]
+    executed.metadata.pop("widgets", None)
+    nbformat.write(executed, target)
+    return target
+
+
+def attempt(notebook: Notebook, parameters: dict[str, Any], out: Path) -> bool:
+    """`execute`, but print the error, and tell whether there was none."""
+    try:
+        execute(notebook, parameters, out)
+    except NotebookError as error:
+        where = out / notebook.path.name
+        print(
+            f"rgpr: The notebook {notebook.name} failed: {error}\n      See {where}",
+            file=sys.stderr,
+        )
+        return False
+    return True
+
+
+def finished(executed: nbformat.NotebookNode) -> bool:
+    """Tell whether papermill ran a notebook to its end without an error."""
+    states = {cell.metadata.get("papermill", {}).get("status") for cell in executed.cells}
+    return states == {"completed"} and all(o.output_type != "error" for o in _outputs(executed))
+
+
+def _outputs(executed: nbformat.NotebookNode) -> list[nbformat.NotebookNode]:
+    return [output for cell in executed.cells for output in cell.get("outputs", ())]
+
+
+def _literal(path: Path) -> str:
+    """A path that papermill will take for neither a template nor a URL."""
+    return str(path.absolute()).replace("{", "{{").replace("}", "}}")

@@ -1,0 +1,1 @@
+"""Running a notebook for every point of a grid."""

@@ -1,0 +1,103 @@
+"""Sending jobs to Dask: worker processes on this machine, or an existing cluster."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import dask.system
+import distributed
+from tqdm import tqdm
+
+from rgpr.runner.sweeps import worker
+from rgpr.runner.sweeps.grid import Job
+
+CORES: int = dask.system.CPU_COUNT  # that this process may use
+_CONNECT_SECONDS = 5
+_LOOPBACK = "127.0.0.1"
+
+
+@contextmanager
+def connect(scheduler: str | None, workers: int) -> Iterator[distributed.Client]:
+    """A client of `scheduler`, or else of that many new workers that listen on loopback only."""
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    with ExitStack() as stack:
+        if scheduler:
+            try:
+                client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS)
+            except (OSError, ValueError) as error:
+                raise ValueError(
+                    f"No Dask scheduler answers at {scheduler} ({error}). Give the address that "
+                    "`dask scheduler` prints, or leave --scheduler out to run on this machine."
+                ) from error
+            yield stack.enter_context(client)
+            return
+        cluster = distributed.LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host=_LOOPBACK,
+            dashboard_address=f"{_LOOPBACK}:0",  # None would listen on every interface
+            scheduler_kwargs={"dashboard": False},
+            memory_limit=0,  # the work happens in kernels, whose memory Dask does not see
+            silence_logs=logging.CRITICAL,
+        )
+        client = stack.enter_context(distributed.Client(stack.enter_context(cluster)))
+        client.run(_ignore_interrupts)
+        yield client
+
+
+def run(
+    client: distributed.Client,
+    jobs: Sequence[Job],
+    keep: Callable[[Job, dict[str, bytes], str], None],
+    *,
+    threads: int | None,
+    timeout: float | None,
+) -> None:
+    """Hand each job's reply to `keep` as it arrives. Dask repeats the job of a worker that dies."""
+    paths = {job.notebook.path for job in jobs}
+    sources, waiting = {path: path.read_bytes() for path in paths}, {}
+    for job in jobs:
+        arguments = (job, sources[job.notebook.path], threads, timeout)
+        waiting[client.submit(worker.run, *arguments, key=f"rgpr-{uuid.uuid4().hex}")] = job
+
+    def collect() -> None:
+        for future in [future for future in waiting if future.done()]:
+            keep(waiting[future], *_reply(future))
+            del waiting[future]
+            future.release()
+            bar.update()
+
+    with tqdm(total=len(jobs), unit="job", desc="sweep", smoothing=0) as bar:
+        if not client.nthreads():
+            bar.write("The scheduler has no workers yet. The jobs start when one joins.")
+        try:
+            while waiting:
+                time.sleep(0.1)
+                collect()
+        except KeyboardInterrupt:
+            collect()
+            raise
+        finally:
+            if waiting:
+                client.cancel([*waiting])
+
+
+def _ignore_interrupts() -> None:
+    """Ctrl-C reaches the local workers too, but they must live until their jobs are cancelled."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _reply(future: distributed.Future[worker.Reply]) -> worker.Reply:
+    try:
+        reply: worker.Reply = future.result()
+    except distributed.KilledWorker:
+        return worker.Reply({}, "it was on several workers that died. Do they lack memory?")
+    except Exception as error:  # whatever went wrong in the cluster, the other jobs go on
+        remedy = "Is the scheduler up, and does it run the same rgpr as the workers and as you?"
+        return worker.Reply({}, f"Dask reports {type(error).__name__}: {error}. {remedy}")
+    return reply
