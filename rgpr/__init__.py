@@ -12,6 +12,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rgpr import _moved, cnngp, kernels, metrics
+from rgpr._core.progress import show_progress
 from rgpr.loading import load
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.dropout import MCDropout
@@ -44,6 +45,7 @@ __all__ = [
     "kernels",
     "load",
     "metrics",
+    "show_progress",
 ]
 
 sys.meta_path.append(_moved.Forwarder())

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rgpr._core.arguments import count, positive
+from rgpr._core.precision import MODE, pieces
 
 __all__ = ["arc_cosine", "cubic_spline", "dscs", "dscs_diagonal", "relu_features"]
 
@@ -56,14 +57,14 @@ def dscs(x1: Tensor, x2: Tensor, variance: float = 1.0) -> Tensor:
 def dscs_gram(x1: Tensor, x2: Tensor) -> Tensor:
     """`dscs` at σ² = 1 for batches, (..., n, d) and (..., m, d), a few rows at a time."""
     x1, x2 = one_sided(x1, x2)
-    rows = x1[..., :, None, :].split(max(1, _CHUNK // max(1, x2.numel())), dim=-3)
+    rows = pieces(x1[..., :, None, :], _CHUNK // max(1, x2.numel()), dim=-3)
     return torch.cat([spline_sum(chunk, x2[..., None, :, :]) for chunk in rows], dim=-2)
 
 
 def one_sided(x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
     """Positive and negative parts as separate coordinates, scaled so that sums become means."""
     scale = (6 * x1.shape[-1]) ** (-1 / 3)
-    if (x1 < 0).any() or (x2 < 0).any():  # pixels never are, which halves the work
+    if MODE.shipped or (x1 < 0).any() or (x2 < 0).any():  # pixels never are: half the work
         x1, x2 = (torch.cat([x, -x], dim=-1).relu() for x in (x1, x2))
     return scale * x1, scale * x2
 
@@ -77,7 +78,20 @@ def spline_sum(a: Tensor, b: Tensor) -> Tensor:
 def dscs_diagonal(x: Tensor, variance: float = 1.0) -> Tensor:
     """The diagonal of `dscs(x, x)`, σ²·mean(|x|³)/3: (n, d) to (n,)."""
     x = _points(x)
-    return x.abs().pow(3).mean(dim=1) * (positive("variance", variance, or_zero=True) / 3)
+    return sum_of_cubes(x * gain(positive("variance", variance, or_zero=True), x.shape[1]))[:, 0]
+
+
+def gain(variance: float, size: int) -> float:
+    """The g with `dscs_diagonal(x, variance)` = Σⱼ |g·xⱼ|³, for points of `size` coordinates.
+
+    Scaling before cubing overflows only if the result itself does.
+    """
+    return math.cbrt(variance / (3 * size))
+
+
+def sum_of_cubes(scaled: Tensor) -> Tensor:
+    """Σⱼ |zⱼ|³ for each row, (n, d) to (n, 1). It overwrites `scaled`, to save two temporaries."""
+    return scaled.abs_().pow_(3).sum(dim=1, keepdim=True)
 
 
 def relu_features(

@@ -1,173 +1,97 @@
-"""Saved models: one safetensors file, described in docs/formats.md."""
+"""From a saved file and the user's network back to a model."""
 
 from __future__ import annotations
 
-import hashlib
 import importlib
-import json
 import os
-from collections.abc import Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from rgpr._core.files import write_atomically
-from rgpr._core.precision import Constants
-from rgpr._network.running import require_module
+from rgpr._network.copies import sharing
+from rgpr._network.fingerprint import Fingerprint
+from rgpr._network.running import require_module, unwrapped
+from rgpr._storage import file
+from rgpr._storage.versions import VERSION as VERSION
 
-if TYPE_CHECKING:
-    from rgpr.posteriors.model import Model
-
-VERSION = 1
-_FORMAT = "rgpr-model"
-_CLASSES = {  # all that a file can ask for, and where each is found
-    "RGPR": "rgpr",
-    "PointEstimate": "rgpr",
-    "LastLayerLaplace": "rgpr",
-    "KroneckerLaplace": "rgpr",
-    "SWAG": "rgpr",
-    "Ensemble": "rgpr",
-    "MCDropout": "rgpr",
-    "TemperatureScaling": "rgpr",
-    "SVDKL": "rgpr.gp",
-    "SVGP": "rgpr.gp",
-    "BNO": "rgpr.gp",
-    "GPDNN": "rgpr.gp",
-    "ConvGP": "rgpr.gp",
+_CLASSES = {  # all that a file can ask for, by where it is found
+    "rgpr": "RGPR PointEstimate LastLayerLaplace KroneckerLaplace SWAG Ensemble MCDropout "
+    "TemperatureScaling",
+    "rgpr.gp": "SVDKL SVGP BNO GPDNN ConvGP",
 }
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
-    """Write `model` to `path`, which is replaced only once the new file is whole."""
-    tensors: dict[str, Tensor] = {}
-    description = json.dumps(
-        {
-            "model": _describe(model, tensors),
-            "networks": [_digest(network.state_dict()) for network in model._networks()],
-        }
-    )
-    metadata = {
-        "format": _FORMAT,
-        "version": str(VERSION),
-        "description": description,
-        "checksum": _digest(tensors, description),
-    }
-    write_atomically(path, safetensors.torch.save(tensors, metadata))
-
-
 def load(
-    path: str | os.PathLike[str], network: nn.Module | Sequence[nn.Module] | None = None
+    path: str | os.PathLike[str],
+    network: nn.Module | Sequence[nn.Module] | None = None,
+    *,
+    any_precision: bool = False,
 ) -> Any:
     """Read a model that `save` wrote.
 
     Args:
         path: The file.
         network: The network that the model was fitted on, with the same weights; a list of them
-            for an Ensemble, and none for an SVGP or a ConvGP.
+            for an Ensemble, and none for an SVGP or a ConvGP. It may have gained or lost a
+            wrapper from `torch.compile`, `DataParallel` or `DistributedDataParallel`.
+        any_precision: Also accept those weights in another floating-point type, as after `half()`.
     """
-    description, tensors = _read(Path(path))
+    entry, expected = file.read(Path(path))
     several = isinstance(network, list | tuple | nn.ModuleList)
     given: Any = network if several else [] if network is None else [network]
-    networks, expected = [require_module(each) for each in given], description["networks"]
-    if len(networks) != len(expected):
+    if len(given) != len(expected):
         raise ValueError(
-            f"{path} was fitted on {len(expected)} network(s), but {len(networks)} were given: "
+            f"{path} was fitted on {len(expected)} network(s), but {len(given)} were given: "
             "call rgpr.load(path, network), with a list for an Ensemble and none for a GP alone."
         )
-    if [_digest(each.state_dict()) for each in networks] != expected:
-        raise ValueError(
-            f"{path} was fitted on a network with other weights. Load those weights, in the same "
-            "precision (and an Ensemble's members in the same order), or fit the model again."
-        )
+    pairs = zip(given, expected, strict=True)
+    networks = [_matching(require_module(n), saved, any_precision, path) for n, saved in pairs]
     with torch.inference_mode(False):
-        return _build(description["model"], tensors, networks)
+        return _build(entry, networks)
 
 
-def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path}: give the path that save() wrote.")
-    damaged = f"{path} is truncated, damaged or not a saved model. Restore it or save it again."
-    try:
-        with safetensors.safe_open(path, framework="pt") as file:
-            metadata = file.metadata() or {}
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"{damaged} ({error})") from error
-    if metadata.get("format") != _FORMAT:
-        raise ValueError(f"{path} is not a model saved by rgpr: give the path that save() wrote.")
-    version, description = metadata.get("version", ""), metadata.get("description", "")
-    if version.isdigit() and int(version) > VERSION:
-        raise ValueError(
-            f"{path} has format version {version}, newer than this rgpr's {VERSION}: upgrade rgpr."
-        )
-    if not version.isdigit() or metadata.get("checksum") != _digest(tensors, description):
-        raise ValueError(damaged)
-    return json.loads(description), tensors
+def _matching(network: nn.Module, saved: Fingerprint, lenient: bool, path: object) -> nn.Module:
+    """The network, wrapped as it was when the model was fitted."""
+    remedy = "Load those weights (and an Ensemble's members in order), or fit the model again."
+    if not saved.rounded:
+        remedy += " For another precision, load this file with the original and save it anew."
+    for candidate in _wrappings(network):
+        found = Fingerprint.of(candidate)
+        if saved.agrees(found, any_precision=lenient):
+            return candidate
+        if saved.agrees(found, any_precision=True):
+            remedy = "They differ in precision alone: pass any_precision=True to accept them."
+    raise ValueError(f"{path} was fitted on a network with other weights. {remedy}")
 
 
-def _digest(tensors: Mapping[str, Any], text: str = "") -> str:
-    digest = hashlib.sha256(text.encode())
-    for name, tensor in sorted(tensors.items()):
-        if isinstance(tensor, Tensor):
-            digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-            digest.update(
-                tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
-            )
-    return digest.hexdigest()
+def _wrappings(network: nn.Module) -> Iterator[nn.Module]:
+    yield network
+    bare = unwrapped(network)
+    if any(hasattr(module, "_orig_mod") for module in bare.modules()):  # parts of it are compiled
+        bare = sharing(bare)
+        for module in list(bare.modules()):
+            children = module._modules.items()
+            module._modules = OrderedDict((k, getattr(m, "_orig_mod", m)) for k, m in children)
+    if bare is not network:
+        yield bare
+    wrapper = nn.DataParallel.__new__(nn.DataParallel)  # whose constructor would move the network
+    nn.Module.__init__(wrapper)
+    wrapper.module, wrapper.device_ids = bare, []
+    yield wrapper
 
 
-def _describe(model: Any, tensors: dict[str, Tensor]) -> dict[str, Any]:
-    name, state = type(model).__name__, model._export()
-    if name not in _CLASSES or not type(model).__module__.startswith("rgpr."):
-        raise TypeError(
-            f"A {name} cannot be saved, since loading builds only rgpr's own base methods: "
-            "fit it again where you need it."
-        )
-    arguments = {key: getattr(model, key) for key in model._ARGUMENTS}
-    return {
-        "class": name,
-        "base": _describe(model.base, tensors) if name == "RGPR" else None,
-        "arguments": arguments,
-        "state": _encode(state, tensors),
-    }
-
-
-def _build(entry: dict[str, Any], tensors: dict[str, Tensor], networks: list[nn.Module]) -> Any:
-    name = entry["class"]
-    if name not in _CLASSES:
+def _build(entry: file.Entry, networks: list[nn.Module]) -> Any:
+    name = entry["name"]
+    home = next((module for module, names in _CLASSES.items() if name in names.split()), None)
+    if home is None:
         raise ValueError(f"The file holds a {name}, which this rgpr does not know: upgrade rgpr.")
     first: list[Any] = [networks] if name == "Ensemble" else list(networks)
     if entry["base"]:
-        first = [_build(entry["base"], tensors, networks)]
-    model = getattr(importlib.import_module(_CLASSES[name]), name)(*first, **entry["arguments"])
-    model._restore(_decode(entry["state"], tensors))
+        first = [_build(entry["base"], networks)]
+    model = getattr(importlib.import_module(home), name)(*first, **entry["arguments"])
+    model.restore(entry["state"])
     return model
-
-
-def _encode(value: Any, tensors: dict[str, Tensor]) -> Any:
-    """Turn nested state into JSON, and move its tensors to `tensors`."""
-    if isinstance(value, Tensor):
-        key = str(len(tensors))
-        tensors[key] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
-        return {"tensor": key}
-    if isinstance(value, dict):
-        kind = "constants" if isinstance(value, Constants) else "dict"
-        return {kind: {name: _encode(item, tensors) for name, item in value.items()}}
-    if isinstance(value, list | tuple):
-        return [_encode(item, tensors) for item in value]
-    return value
-
-
-def _decode(value: Any, tensors: dict[str, Tensor]) -> Any:
-    if isinstance(value, list):
-        return [_decode(item, tensors) for item in value]
-    if not isinstance(value, dict):
-        return value
-    ((kind, content),) = value.items()
-    if kind == "tensor":
-        return tensors[content].clone()  # off the memory map, so the file may change
-    items = {name: _decode(item, tensors) for name, item in content.items()}
-    return Constants(items) if kind == "constants" else items

@@ -12,9 +12,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from rgpr._core.arguments import count
+from rgpr._core.arguments import count, name_rows
 from rgpr._core.likelihoods import class_labels
-from rgpr._data.batches import name_rows
 
 __all__ = [
     "ReliabilityBins",

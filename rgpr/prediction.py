@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rgpr._core.likelihoods import class_logits
+from rgpr._core.precision import result
 
 _DRAWN_AT_ONCE = 2**20  # numbers
 
@@ -21,7 +23,8 @@ class Prediction:
     Attributes:
         mean: The mean of the outputs (logits, for a classifier), (n, outputs).
         variance: Their variance, including the residual, (n, outputs).
-        residual_variance: What RGPR added to each output, (n,); zero for a base method.
+        residual_variance: What RGPR added to each output, (n,); zero for a base method. A
+            regression shares it out in each output's own unit, and this is the mean over them.
     """
 
     mean: Tensor
@@ -73,18 +76,20 @@ class Gaussian:
         mean: (n, outputs).
         covariance: Full matrices (n, outputs, outputs), their diagonals (n, outputs), or None
             for a point estimate.
-        basis: An orthogonal matrix V, (outputs, outputs), if the covariances are
-            V·diag(covariance)·Vᵀ.
+        basis: A matrix V, (outputs, k), if the covariances are V·diag(covariance)·Vᵀ with
+            `covariance` of shape (n, k).
     """
 
     def __init__(
         self, mean: Tensor, covariance: Tensor | None = None, *, basis: Tensor | None = None
     ) -> None:
-        self.mean = _exact(mean)
-        self._covariance = torch.zeros_like(self.mean) if covariance is None else _exact(covariance)
-        self._basis = None if basis is None else _exact(basis)
+        self.mean = result(mean)
+        self._covariance = torch.zeros_like(self.mean) if covariance is None else result(covariance)
+        self._basis = None if basis is None else result(basis)
         shape = self.mean.shape
-        if len(shape) != 2 or self._covariance.shape not in (shape, (*shape, shape[1])):
+        widths = [shape[1:], shape[1:] * 2] if basis is None else [basis.shape[1:]]
+        fits = self._covariance.shape[0] == shape[0] and self._covariance.shape[1:] in widths
+        if len(shape) != 2 or not fits:
             raise ValueError(
                 f"A Gaussian needs a mean (n, C) and a covariance (n, C) or (n, C, C), not "
                 f"{tuple(shape)} and {tuple(self._covariance.shape)}."
@@ -109,16 +114,39 @@ class Gaussian:
         else:  # the diagonal of PΣPᵀ, with P = I − 11ᵀ/C
             row_means = spread.mean(dim=2) if spread.ndim == 3 else spread / size
             centred = self.variance - 2 * row_means + row_means.mean(dim=1, keepdim=True)
-        return self.mean[None], centred.clamp(min=0)
+        return self.mean, centred.clamp(min=0)
 
     def _draw(self, steps: range, generator: torch.Generator) -> Tensor:
-        noise = _normal((len(steps), *self.mean.shape), generator)
-        if self._covariance.ndim == 3:
-            values, vectors = torch.linalg.eigh(self._covariance.nan_to_num(0, 0, 0))
+        spread, basis, size = self._covariance, self._basis, self.mean.shape[1]
+        if basis is not None and size < basis.shape[1]:  # the full matrices are the smaller ones
+            spread, basis = torch.stack([(basis * row) @ basis.T for row in spread]), None
+        noise = _normal((len(steps), *spread.shape[:2]), generator)
+        if spread.ndim == 3:
+            values, vectors = torch.linalg.eigh(spread.nan_to_num(0, 0, 0))
             root = (vectors * values.clamp(min=0).sqrt()[:, None]) @ vectors.mT
             return self.mean + torch.einsum("ncd,snd->snc", root, noise)
-        noise = noise * self._covariance.sqrt()
-        return self.mean + (noise if self._basis is None else noise @ self._basis.T)
+        noise = noise * spread.sqrt()
+        return self.mean + (noise if basis is None else noise @ basis.T)
+
+
+class Summarised(Gaussian):
+    """A Gaussian whose variances are at hand. The rest is made only if something is drawn.
+
+    Args:
+        mean: (n, outputs).
+        variances: Side by side, (n, 2·outputs): as they are, and as the probit link sees them.
+        whole: Makes the Gaussian itself.
+    """
+
+    def __init__(self, mean: Tensor, variances: Tensor, whole: Callable[[], Gaussian]) -> None:
+        self.mean, self._whole, self._basis = result(mean), whole, None
+        self._covariance, self._centred = result(variances).split_with_sizes([mean.shape[1]] * 2, 1)
+
+    def _for_probit(self) -> tuple[Tensor, Tensor]:
+        return self.mean, self._centred
+
+    def _draw(self, steps: range, generator: torch.Generator) -> Tensor:
+        return self._whole()._draw(steps, generator)
 
 
 class Samples:
@@ -131,7 +159,7 @@ class Samples:
     def __init__(self, values: Tensor) -> None:
         if values.ndim != 3:
             raise ValueError(f"Samples need shape (samples, n, C), not {tuple(values.shape)}.")
-        self.values = _exact(values)
+        self.values = result(values)
         self.mean = self.values.mean(dim=0)
 
     @property
@@ -149,26 +177,40 @@ class Samples:
 Outputs: TypeAlias = Gaussian | Samples
 
 
-def log_probit(logits: Tensor, variance: Tensor) -> Tensor:
-    """The logarithm of the mean over s of softmax(fₛ / √(1 + π·variance / 8)) (eq. 2).
+def for_probit(outputs: Outputs) -> tuple[Tensor, Tensor]:
+    """The logits (samples, n, outputs), and their variance (n, outputs) as eq. 2 should see it."""
+    logits, variance = outputs._for_probit()
+    return logits if logits.ndim == 3 else logits[None], variance
+
+
+def shrunk(logits: Tensor, variance: Tensor) -> Tensor:
+    """F / √(1 + π·variance / 8), whose softmax is eq. 2; one value per class.
 
     Logits are centred first, because the formula, unlike softmax, would change if all were shifted.
-
-    Args:
-        logits: f, (samples, n, outputs); a Gaussian has one sample, its mean.
-        variance: (n, outputs) or (n, 1).
     """
     if logits.shape[-1] > 1:
         logits = logits - logits.mean(dim=-1, keepdim=True)
-    shrunk = logits * (1 + math.pi / 8 * variance).rsqrt()
-    each = class_logits(shrunk).log_softmax(dim=-1)
+    return class_logits(logits * torch.rsub(variance, 1, alpha=-math.pi / 8).rsqrt())
+
+
+def log_probit(logits: Tensor, variance: Tensor) -> Tensor:
+    """The logarithm of eq. 2, averaged over samples of the logits.
+
+    Args:
+        logits: (samples, n, outputs); a Gaussian has one sample, its mean.
+        variance: (n, outputs) or (n, 1).
+    """
+    each = shrunk(logits, variance).log_softmax(dim=-1)
     return each[0] if len(each) == 1 else each.logsumexp(dim=0) - math.log(len(each))
 
 
-def probit(outputs: Outputs, residual: Tensor) -> Tensor:
-    """Class probabilities with the residual variance (n,) integrated in closed form."""
+def probit(outputs: Outputs, residual: Tensor | None = None) -> Tensor:
+    """Class probabilities with the residual variance, (n,) or (n, 1), integrated in closed form."""
     logits, variance = outputs._for_probit()
-    return log_probit(logits, variance + residual[:, None]).exp()
+    if residual is not None:
+        variance = variance + (residual if residual.ndim == 2 else residual[:, None])
+    probs = shrunk(logits, variance).softmax(dim=-1)
+    return probs if probs.ndim == 2 else probs.mean(dim=0)
 
 
 def monte_carlo(
@@ -186,10 +228,6 @@ def monte_carlo(
         draws = draws + residual.sqrt()[:, None] * _normal(draws.shape, generator)
         total += class_logits(draws).softmax(dim=-1).sum(dim=0)
     return total / samples
-
-
-def _exact(tensor: Tensor) -> Tensor:
-    return tensor.detach().cpu().double()
 
 
 def _normal(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:

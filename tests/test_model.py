@@ -46,7 +46,11 @@ def test_rgpr_keeps_the_mean_and_adds_to_the_variance(name, likelihood):
     ours, base = model.predict(x), model.base.predict(x)
     assert torch.equal(ours.mean, base.mean)
     assert (ours.residual_variance > 0).all()
-    torch.testing.assert_close(ours.variance, base.variance + ours.residual_variance[:, None])
+    added = ours.variance - base.variance
+    torch.testing.assert_close(added.mean(dim=1), ours.residual_variance)
+    # A regression's outputs each get a fixed share, in their own unit.
+    shares = added[:1] / added[0].mean() if likelihood == "regression" else torch.ones(1, 3)
+    torch.testing.assert_close(added, ours.residual_variance[:, None] * shares)
 
 
 @every

@@ -23,7 +23,7 @@ def test_a_loaded_model_predicts_and_tunes_identically(name, likelihood, tmp_pat
     model, (x, y) = cases.extended(name, None, likelihood), cases.data(likelihood, seed=1)
     for each in (model.base, model):
         each.save(tmp_path / "model")
-        loaded = rgpr.load(tmp_path / "model", model._networks())
+        loaded = rgpr.load(tmp_path / "model", model.intake.networks)
         assert type(loaded) is type(each)
         cases.assert_same(loaded.predict(x, "mc"), each.predict(x, "mc"))
     assert loaded.layers == model.layers

@@ -1,12 +1,16 @@
-"""Checks of arguments, with errors that say what would have been valid."""
+"""Checks of arguments, with errors that say what would have been valid, and warnings."""
 
 from __future__ import annotations
 
 import difflib
 import math
 import numbers
+import sys
+import warnings
 from collections.abc import Collection
 from typing import Any
+
+from torch import Tensor
 
 
 def suggest(name: object, valid: Collection[str]) -> str:
@@ -44,6 +48,24 @@ def probability(what: str, value: Any) -> float:
 
 def count(what: str, value: Any, minimum: int = 1) -> int:
     """Return `value` if it is an integer of at least `minimum`."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+    whole = type(value) is int or (
+        not isinstance(value, bool) and isinstance(value, numbers.Integral)
+    )
+    if not whole or int(value) < minimum:
         raise ValueError(f"{what} must be an integer of at least {minimum}, not {value!r}.")
     return int(value)
+
+
+def name_rows(bad: Tensor, offset: int = 0) -> str:
+    """Name the first few rows at which the mask `bad` is set."""
+    rows = (bad.nonzero().flatten() + offset).tolist()
+    more = f" and {len(rows) - 8} more" if len(rows) > 8 else ""
+    return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:8]))}{more}"
+
+
+def warn(message: str) -> None:
+    """Warn at the line of the user's code that called rgpr."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("rgpr.", "contextlib")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rgpr._data.batches import name_rows
+from rgpr._core.arguments import name_rows
 
 LIKELIHOODS = ("classification", "regression")
 

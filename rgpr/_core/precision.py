@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+
+T = TypeVar("T")
+
+
+class _Mode(threading.local):
+    """How this thread computes."""
+
+    wide = False  # in float64 throughout, because float32 has overflowed
+    shipped = False  # inside `model.module()`: no branch on values or sizes, no copy to the CPU
+
+
+MODE = _Mode()
 
 
 def single(tensor: Tensor) -> Tensor:
-    """At least float32: the precision of the large matrix products."""
-    return tensor if tensor.dtype == torch.float64 else tensor.float()
+    """At least float32."""
+    return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
 
 
 def double_device(device: torch.device) -> torch.device:
@@ -22,7 +35,24 @@ def double_device(device: torch.device) -> torch.device:
 
 def double(tensor: Tensor) -> Tensor:
     """Float64, on the tensor's device if that has it."""
-    return tensor.to(double_device(tensor.device)).double()
+    return (tensor.cpu() if tensor.is_mps else tensor).double()
+
+
+def working(tensor: Tensor) -> Tensor:
+    """In the precision of the large matrix products: float32, unless that has overflowed."""
+    return double(tensor) if MODE.wide else single(tensor)
+
+
+def result(tensor: Tensor) -> Tensor:
+    """As a prediction holds it: float64 on the CPU. A shipped module leaves it where it is."""
+    if MODE.shipped:
+        return single(tensor)
+    return (tensor.detach() if tensor.requires_grad else tensor).cpu().double()
+
+
+def pieces(tensor: Tensor, rows: int, dim: int = 0) -> Sequence[Tensor]:
+    """Split to bound the memory, except in a shipped module, whose number of rows is a symbol."""
+    return [tensor] if MODE.shipped else torch.split(tensor, max(1, rows), dim)
 
 
 def surely_finite(tensor: Tensor) -> bool:
@@ -30,14 +60,17 @@ def surely_finite(tensor: Tensor) -> bool:
     return math.isfinite(tensor.sum().item())
 
 
-def widening(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
-    """Apply a row-wise function in float32, and again in float64 to the rows that overflow."""
-    result = double(function(single(rows)))
-    if not surely_finite(result):
-        far = ~result.reshape(len(rows), -1).isfinite().all(dim=1)
-        if far.any():
-            result[far] = function(double(rows[far.to(rows.device)]))
-    return result
+def widening(compute: Callable[[], T], telltale: Callable[[T], Tensor]) -> tuple[T, bool]:
+    """Compute, and again in float64 if the result's `telltale` overflowed. Tell if it is finite."""
+    found = compute()
+    if surely_finite(telltale(found)):
+        return found, True
+    before, MODE.wide = MODE.wide, True
+    try:
+        found = compute()
+    finally:
+        MODE.wide = before
+    return found, surely_finite(telltale(found))
 
 
 def eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:
@@ -52,39 +85,3 @@ def eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:
     diagonal += shift
     values, vectors = torch.linalg.eigh(shifted)
     return (values - shift).clamp(min=0), vectors
-
-
-class Constants(dict[str, Tensor]):
-    """Fitted tensors, kept on the CPU, and converted once to wherever they are used."""
-
-    def __init__(self, tensors: dict[str, Tensor] | None = None) -> None:
-        # One layout, as in a saved file, so that a loaded model rounds identically.
-        super().__init__(
-            {name: value.cpu().contiguous() for name, value in (tensors or {}).items()}
-        )
-        self._converted: dict[tuple[object, ...], Tensor] = {}
-
-    def __reduce__(self) -> tuple[type[Constants], tuple[dict[str, Tensor]]]:
-        """A copy leaves the conversions behind."""
-        return Constants, (dict(self),)
-
-    def like(self, name: str, other: Tensor) -> Tensor:
-        """The tensor `name` in the type and on the device of `other`."""
-        key = name, other.dtype, other.device
-        if key not in self._converted:
-            self._converted[key] = self[name].to(other.dtype).to(other.device)
-        return self._converted[key]
-
-    def multiply(self, rows: Tensor, name: str) -> Tensor:
-        """The product of `rows` and the matrix `name`.
-
-        A large float32 product on the CPU goes to oneDNN. It dominates the cost of a prediction,
-        and torch's default, MKL, takes twice as long on AMD processors.
-        """
-        fast = rows.is_cpu and rows.dtype == torch.float32 and self[name].numel() >= 2**18
-        if not (fast and torch.backends.mkldnn.is_available()):
-            return rows @ self.like(name, rows)
-        key = name, "oneDNN"
-        if key not in self._converted:
-            self._converted[key] = self[name].T.float().contiguous().to_mkldnn()
-        return functional.linear(rows.contiguous().to_mkldnn(), self._converted[key]).to_dense()

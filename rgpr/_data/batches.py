@@ -3,36 +3,51 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any, TypeAlias
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import DataLoader
 
+from rgpr._core import progress
+from rgpr._core.arguments import name_rows
 from rgpr._core.precision import surely_finite
+from rgpr._data import binding, nested, rows
+from rgpr._data.arrays import is_array, is_numbers
+from rgpr._data.nested import Inputs
+from rgpr._data.schema import Schema
 
 Data: TypeAlias = Any
 """A DataLoader, a Dataset, an iterable of batches, an (inputs, targets) pair, or inputs alone."""
 
 BATCH_SIZE = 128
-_INPUT_KEYS = ("inputs", "input", "x", "images", "image", "img", "pixel_values", "features")
-_TARGET_KEYS = ("targets", "target", "y", "labels", "label")
-_KINDS = "a DataLoader, a Dataset, an iterable of batches or an (inputs, targets) pair"
 
 
-def inputs(data: Data, batch_size: int = BATCH_SIZE, *, empty: bool = False) -> Iterator[Tensor]:
-    """Yield the inputs, at most `batch_size` rows at a time; `empty` lets them have no rows."""
-    for x, _ in _read(data, batch_size, with_targets=False, empty=empty):
+def inputs(
+    data: Data,
+    batch_size: int = BATCH_SIZE,
+    schema: Schema | None = None,
+    *,
+    predicting: bool = False,
+) -> Iterator[Inputs]:
+    """Yield the inputs, at most `batch_size` rows at a time.
+
+    When `predicting`, they may have no rows, and `schema` learns nothing from them.
+    """
+    for x, _ in _read(data, batch_size, schema or Schema(), False, predicting, None):
         yield x
 
 
 def examples(
-    data: Data, batch_size: int = BATCH_SIZE, *, shuffle: torch.Generator | None = None
-) -> Iterator[tuple[Tensor, Tensor]]:
+    data: Data,
+    batch_size: int = BATCH_SIZE,
+    schema: Schema | None = None,
+    *,
+    shuffle: torch.Generator | None = None,
+) -> Iterator[tuple[Inputs, Tensor]]:
     """Yield (inputs, targets). `shuffle` reorders tensors and Datasets; loaders keep their own."""
-    for x, y in _read(data, batch_size, with_targets=True, shuffle=shuffle):
+    for x, y in _read(data, batch_size, schema or Schema(), True, False, shuffle):
         assert y is not None
         yield x, y
 
@@ -42,33 +57,35 @@ def repeatable(data: Data) -> Data:
     return (list(data) or data) if isinstance(data, Iterator) else data
 
 
-def name_rows(bad: Tensor, offset: int = 0) -> str:
-    """Name the first few rows at which the mask `bad` is set."""
-    rows = (bad.nonzero().flatten() + offset).tolist()
-    more = f" and {len(rows) - 8} more" if len(rows) > 8 else ""
-    return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:8]))}{more}"
-
-
 def _read(
     data: Data,
     batch_size: int,
-    *,
+    schema: Schema,
     with_targets: bool,
-    empty: bool = False,
-    shuffle: torch.Generator | None = None,
-) -> Iterator[tuple[Tensor, Tensor | None]]:
+    predicting: bool,
+    shuffle: torch.Generator | None,
+) -> Iterator[tuple[Inputs, Tensor | None]]:
     if not isinstance(batch_size, int) or batch_size < 1:
         raise ValueError(f"batch_size must be a positive integer, not {batch_size!r}")
-    whole = _is_one_batch(data, with_targets)
-    rows, last = 0, None
-    for batch in [data] if whole else _source(data, batch_size, shuffle):
-        x, y = last = _unpack(batch, with_targets)
-        _require_finite(x, "inputs", rows)
+    whole = _is_one_batch(data, schema, with_targets)
+    done, last = 0, None
+    for batch in [data] if whole else _source(data, batch_size, schema, shuffle):
+        x, y = last = binding.bind(
+            batch, schema, with_targets=with_targets, remember=not predicting
+        )
+        for name, tensor in nested.named(x).items():
+            if not nested.is_mask(name):  # which may hold −inf
+                _require_finite(tensor, "inputs" if name == nested.FIRST else name, done)
         if y is not None:
-            _require_finite(y, "targets", rows)
-        rows += len(x)
-        order = torch.randperm(len(x), generator=shuffle) if whole and shuffle else None
-        for start in range(0, len(x), batch_size):
+            _require_finite(y, "targets", done)
+        x, size = x if predicting else nested.mapped(x, lambda _, t: t.detach()), len(x)
+        done += size
+        order = torch.randperm(size, generator=shuffle) if whole and shuffle else None
+        if order is None and 0 < size <= batch_size:
+            yield x, y
+            continue
+        starts = range(0, size, batch_size)
+        for start in progress.counted(starts, len(starts), "batch"):
             span = slice(start, start + batch_size)
             take = span if order is None else order[span]
             yield x[take], None if y is None else y[take]
@@ -77,100 +94,67 @@ def _read(
             "The data are empty: this generator is already used up. "
             "Pass a fresh one, a list of batches or a DataLoader."
         )
-    if rows == 0:
-        if last is None or not empty:
+    if done == 0:
+        if last is None or not predicting:
             raise ValueError("The data are empty: pass at least one example.")
         yield last
 
 
-def _is_array(value: object) -> bool:
-    return isinstance(value, Tensor) or hasattr(value, "__array__")
-
-
-def _is_one_batch(data: Data, with_targets: bool) -> bool:
+def _is_one_batch(data: Data, schema: Schema, with_targets: bool) -> bool:
     """Tell `(inputs, targets)` from a list of batches of inputs, whose rows all look alike."""
-    if _is_array(data) or isinstance(data, Mapping):
+    if is_array(data):
         return True
-    if not isinstance(data, tuple | list) or not data or not _is_array(data[0]):
-        return False
-    if with_targets or any(not _is_array(b) or b.shape[1:] != data[0].shape[1:] for b in data):
+    if isinstance(data, Mapping):
+        if any(hasattr(part, "column_names") for part in data.values()):
+            raise TypeError(f"These data have the parts {list(data)}: pass one of them.")
         return True
-    if len(data) != 2 or data[0].ndim > 2 or len(data[0]) != len(data[1]) or _adjacent(*data):
+    if not isinstance(data, tuple | list) or not data:
         return False
-    if isinstance(data, list):
+    first = data[0]
+    if not is_array(first):  # nested inputs with their targets, or else batches
+        targets = len(data) > 1 and (is_array(data[1]) or is_numbers(data[1]))
+        return targets and isinstance(first, Mapping | tuple | list)
+    if with_targets or not all(map(is_array, data)) or len(data) == 1:
+        return True
+    if _adjacent(first, data[1]):
+        return False
+    as_long = all(part.shape[:1] == first.shape[:1] for part in data)
+    if as_long and binding.leading_inputs(data, schema) > 1:
+        return True
+    if any(part.ndim != first.ndim for part in data):
+        return True
+    if not as_long or first.ndim > 2:
+        return False
+    if data[1].shape != first.shape:  # targets, or sequences of another length
+        pair = isinstance(data, tuple) and len(data) == 2
+        return pair or binding.could_be_targets(data[1], schema)
+    if isinstance(data, list) and len(data) == 2:
         raise ValueError(
             "A list of two arrays of one shape could be inputs and targets, or two batches of "
             "inputs. Pass a tuple (inputs, targets), or join the batches."
         )
-    return True
+    return len(data) == 2
 
 
 def _adjacent(first: Any, second: Any) -> bool:
     """Whether the two are successive pieces of one tensor, as `split` makes them."""
-    tensors = isinstance(first, Tensor) and isinstance(second, Tensor)
+    tensors = isinstance(first, Tensor) and isinstance(second, Tensor) and first.ndim > 0
     if not tensors or first.untyped_storage().data_ptr() != second.untyped_storage().data_ptr():
         return False
     return bool(second.storage_offset() == first.storage_offset() + len(first) * first.stride(0))
 
 
-def _source(data: Data, batch_size: int, shuffle: torch.Generator | None) -> Iterable[Any]:
-    indexed = hasattr(data, "__getitem__") and not isinstance(data, Iterable)
-    if isinstance(data, Dataset) or (indexed and hasattr(data, "__len__")):
-        reorder = shuffle is not None and not isinstance(data, IterableDataset) and len(data) > 0
-        # A loader without a generator of its own would advance the global one.
-        return DataLoader(data, batch_size, reorder, generator=shuffle or torch.Generator())
-    if isinstance(data, str | bytes | os.PathLike) or not isinstance(data, Iterable):
-        raise TypeError(f"Data must be {_KINDS}, not {type(data).__name__}.")
-    return data
-
-
-def _unpack(batch: Any, with_targets: bool) -> tuple[Tensor, Tensor | None]:
-    if isinstance(batch, Mapping):
-        raw, target = _from_mapping(batch)
-    elif isinstance(batch, tuple | list) and batch:
-        raw, target = batch[0], batch[1] if len(batch) > 1 else None
-    else:
-        raw, target = batch, None
-    if not _is_array(raw):
-        raise TypeError(
-            f"Inputs must be one tensor or array, not {type(raw).__name__}. Pass {_KINDS}."
-        )
-    x = _tensor(raw, "inputs")
-    if x.ndim == 0:
-        raise ValueError("The inputs have no batch dimension: their shape must be (rows, ...).")
-    if not with_targets:
-        return x, None
-    if target is None:
-        raise ValueError(f"The data have inputs but no targets. Pass {_KINDS}.")
-    y = _tensor(target, "targets")
-    if y.ndim == 0 or len(y) != len(x):
-        raise ValueError(
-            f"Inputs of shape {tuple(x.shape)} came with targets of shape {tuple(y.shape)}: "
-            "a batch needs one target per row. Put single examples in a Dataset or a DataLoader."
-        )
-    return x, y
-
-
-def _from_mapping(batch: Mapping[str, Any]) -> tuple[Any, Any]:
-    target = next((key for key in _TARGET_KEYS if key in batch), None)
-    known = [key for key in _INPUT_KEYS if key in batch]
-    candidates = known or [key for key in batch if key != target and _is_array(batch[key])]
-    if len(candidates) != 1:
-        raise ValueError(
-            f"Cannot tell which of the keys {list(batch)} holds the inputs. "
-            "Name them 'inputs' and 'targets', or yield (inputs, targets) tuples."
-        )
-    return batch[candidates[0]], None if target is None else batch[target]
-
-
-def _tensor(value: Any, what: str) -> Tensor:
-    if isinstance(value, Tensor):
-        return value.detach()
-    array = np.asarray(value)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"The {what} must be numbers, not {array.dtype}: encode them first.")
-    native = array.dtype.newbyteorder("=")
-    return torch.from_numpy(np.require(array, native, ["C_CONTIGUOUS", "WRITEABLE"]))
+def _source(
+    data: Data, batch_size: int, schema: Schema, shuffle: torch.Generator | None
+) -> Iterable[Any]:
+    text = isinstance(data, str | bytes | os.PathLike)
+    if not text and rows.gives_examples(data, schema):
+        total = -(-len(data) // batch_size) if isinstance(data, Sized) else None
+        return progress.counted(rows.collected(data, batch_size, shuffle), total, "batch")
+    if text or not isinstance(data, Iterable):
+        raise TypeError(f"Data must be {binding.KINDS}, not {type(data).__name__}.")
+    sized = isinstance(data.dataset if isinstance(data, DataLoader) else data, Sized)
+    return progress.counted(data, len(data) if sized else None, "batch")  # type: ignore[arg-type]
 
 
 def _require_finite(values: Tensor, what: str, offset: int) -> None:

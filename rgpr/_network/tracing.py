@@ -1,60 +1,50 @@
-"""One recorded forward pass, from which a network's structure is read.
-
-Operations are recorded rather than modules, so functional, in-place and reused layers all count.
-"""
+"""What one recorded forward pass shows of a network's structure."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
-from rgpr._network.running import call, prepare
+from rgpr._data import nested
+from rgpr._data.nested import Inputs
+from rgpr._network.hooks import Site, Watching, picked
+from rgpr._network.running import call, forward, prepare
+from rgpr._network.steps import Recorder, Step
 
 ROWS = 2  # in the traced batch
+_BENDS = ("relu", "clamp", "clip", "abs", "elu", "softplus")
+_POOLS = ("max", "min", "mean", "sum")
 
 
-class Site(NamedTuple):
-    """A place where a hook can read a tensor."""
+class Run(NamedTuple):
+    """One run of a module."""
 
-    module: str
-    call: int  # counted from 1, as a module may run several times in one pass
-    side: str  # "input" or "output"
-
-
-@dataclass
-class Step:
-    """One tensor that depends on the input, and the operation that made it."""
-
-    operation: str
-    shape: tuple[int, ...]
-    sources: list[int]  # earlier steps
-    training: bool = False  # whether it is a dropout or a BatchNorm that ignores eval mode
-    sites: list[Site] = field(default_factory=list)  # in the order in which their hooks fire
-
-    @property
-    def has_weights(self) -> bool:
-        """Whether a convolution or a matrix product made it."""
-        return self.operation.startswith(("conv", "linear", "matmul", "addmm", "mm", "einsum"))
+    site: Site  # of its output
+    steps: range  # that it made
+    output: int  # the step that it returned
 
 
 @dataclass(frozen=True)
 class Trace:
     """What one pass showed."""
 
-    steps: list[Step]
+    steps: list[Step]  # the inputs come first
+    runs: list[Run]  # inner modules come before those that hold them
     calls: Counter[str]  # how often each module ran
     outputs: Tensor
     features: Site | None  # the input of the nn.Linear that gives the outputs, or else the last
     ends_linearly: bool  # whether that layer's result is the network's output
+    indices: set[str]  # the inputs that are token ids
+    padding_ids: dict[str, int]
+
+    @property
+    def inputs(self) -> dict[str, Step]:
+        """The inputs' steps by name."""
+        return {min(step.roots): step for step in self.steps if step.operation == "input"}
 
     def require_logits(self) -> None:
         """Refuse a classifier that returns probabilities or their logarithms."""
@@ -88,110 +78,102 @@ class Trace:
         if self.features is None or not self.ends_linearly:
             raise ValueError(
                 f"{method} needs a network whose last layer is an nn.Linear, with nothing after "
-                "it. Remove what follows, or use another base method, such as KroneckerLaplace."
+                "it but the choice of one position. Remove what follows, or use another base "
+                "method, such as KroneckerLaplace."
             )
         return self.features
 
+    def holders(self, index: int) -> list[Run]:
+        """The runs of modules within which a step was made, from the innermost outwards."""
+        return [run for run in self.runs if index in run.steps]
 
-@contextmanager
-def watching(
-    network: nn.Module, places: set[tuple[str, str]], visit: Callable[[Site, Any], None]
-) -> Iterator[None]:
-    """Call `visit` with the value at each (module name, side) of `places`, during a block."""
-    calls: Counter[tuple[str, str]] = Counter()
-
-    def see(place: tuple[str, str], value: Any) -> None:
-        calls[place] += 1
-        visit(Site(place[0], calls[place], place[1]), value)
-
-    def before(name: str, _: nn.Module, args: Any, kwargs: Any) -> None:
-        see((name, "input"), next(iter((*args, *kwargs.values())), None))
-
-    def after(name: str, _: nn.Module, args: Any, output: Any) -> None:
-        see((name, "output"), output)
-
-    with ExitStack() as hooks:
-        hooks.enter_context(network.register_forward_pre_hook(lambda *_: calls.clear()))
-        for name, side in places:
-            module = network.get_submodule(name)
-            hooks.enter_context(
-                module.register_forward_pre_hook(partial(before, name), with_kwargs=True)
-                if side == "input"
-                else module.register_forward_hook(partial(after, name))
-            )
-        yield
+    def tables(self) -> dict[str, str]:
+        """The linear layers that read a matrix of the user's own columns, with its name."""
+        found = {}
+        for run in self.runs:
+            step = self.steps[run.output]
+            if step.operation == "linear" and len(step.shape) == 2 and len(run.steps) == 1:
+                source = self.steps[step.sources[0]]
+                found |= {run.site.module: min(source.roots)} if not source.sources else {}
+        return found
 
 
-def features_and_outputs(network: nn.Module, head: str, x: Tensor) -> tuple[Tensor, Tensor]:
-    """One forward pass: the input of the module `head`, (n, features), and the outputs."""
-    seen: list[Tensor] = []
-    with watching(network, {(head, "input")}, lambda _, value: seen.append(value)):
-        outputs = call(network, prepare(network, x))
-    return seen[-1].reshape(len(x), -1), outputs
-
-
-class _Recorder(TorchFunctionMode):
-    def __init__(self, x: Tensor) -> None:
-        super().__init__()
-        self.steps = [Step("input", tuple(x.shape), [])]
-        self.latest = {id(x): 0}  # an in-place operation moves a tensor on to a new step
-        self._alive = [x]  # so that no id is used twice
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        arguments = _tensors([args, list((kwargs or {}).values())])
-        sources = [self.latest[id(t)] for t in arguments if id(t) in self.latest]
-        name, options = getattr(func, "__name__", ""), kwargs or {}
-        training = bool(options.get("training")) and options.get("p") != 0
-        for tensor in _tensors(result) if sources else ():
-            self.latest[id(tensor)] = len(self.steps)
-            self._alive.append(tensor)
-            self.steps.append(Step(name, tuple(tensor.shape), sources, training))
-        return result
-
-
-def _tensors(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _tensors(item)
-
-
-def trace(network: nn.Module, x: Tensor) -> Trace:
+def trace(network: nn.Module, x: Inputs) -> Trace:
     """Record a pass on the first rows of `x`. The network must be in eval mode."""
-    x = prepare(network, x[torch.arange(ROWS) % len(x)])
-    modules, recorder = dict(network.named_modules()), _Recorder(x)
+    rows = prepare(network, nested.repeated(x, ROWS))
+    modules, recorder = dict(network.named_modules()), Recorder(rows)
     calls: Counter[str] = Counter()
+    starts: dict[tuple[str, int], int] = {}
+    runs: list[Run] = []
     linear: list[tuple[Site, Tensor]] = []
 
     def visit(site: Site, value: Any) -> None:
-        calls[site.module] = site.call
-        if id(value) in recorder.latest:
-            recorder.steps[recorder.latest[id(value)]].sites.append(site)
+        calls[site.module], index = site.call, recorder.latest.get(id(value))
+        start = starts.setdefault((site.module, site.call), len(recorder.steps))
+        if index is not None:
+            recorder.steps[index].sites.append(site)
+        if index is not None and site.side == "output":
+            runs.append(Run(site, range(start, len(recorder.steps)), index))
         if site.side == "input" and isinstance(modules[site.module], nn.Linear):
             linear.append((site, value))
 
-    places = {(name, side) for name in modules for side in ("input", "output")}
-    with watching(network, places, visit), recorder:
-        outputs = call(network, x)
-    heads = [site for site, value in linear if _gives(modules[site.module], value, outputs)]
+    places = [(name, side) for name in modules for side in ("input", "output")]
+    with Watching(network, places, visit), recorder:
+        outputs = call(network, rows)
+    steps = recorder.steps
+    _find_rows(network, x, steps)
     # Equal values alone would miss a final ReLU on outputs that happen to be positive.
-    tail = _tail(recorder.steps)
-    bent = any(word in tail for word in ("relu", "clamp", "clip", "abs", "elu", "softplus"))
+    tail = _tail(steps)
+    picks = not any(word in tail for word in _POOLS)
+    found = (_as_head(site, modules[site.module], h, outputs, picks) for site, h in linear)
+    heads = [site for site in found if site is not None]
     features = heads[-1] if heads else linear[-1][0] if linear else None
-    return Trace(recorder.steps, calls, outputs, features, bool(heads) and not bent)
+    straight = bool(heads) and not any(word in tail for word in _BENDS)
+    return Trace(
+        steps, runs, calls, outputs, features, straight, recorder.indices, recorder.padding_ids
+    )
 
 
-def _gives(layer: Any, features: Tensor, outputs: Tensor) -> bool:
-    """Whether the outputs are exactly the linear layer's formula."""
-    if (layer.out_features, features.numel()) != (outputs.shape[1], ROWS * layer.in_features):
-        return False
-    result = functional.linear(features.to(layer.weight.dtype), layer.weight, layer.bias)
-    return outputs.allclose(result.reshape(ROWS, -1).to(outputs), rtol=1e-4, equal_nan=True)
+def _find_rows(network: nn.Module, x: Inputs, steps: list[Step]) -> None:
+    """Set each step's row axis. Where several have that size, see which grows with one more row."""
+    doubtful = {s.sites[0]: s for s in steps if s.sites and s.shape.count(ROWS) > 1}
+    for step in steps:
+        step.rows = step.shape.index(ROWS) if ROWS in step.shape else None
+
+    def visit(site: Site, value: Any) -> None:
+        if (step := doubtful.get(site)) and isinstance(value, Tensor) and not value.is_nested:
+            pairs = list(zip(step.shape, value.shape, strict=False))
+            step.rows = pairs.index((ROWS, ROWS + 1)) if (ROWS, ROWS + 1) in pairs else None
+
+    if any(len(step.shape) > 2 for step in doubtful.values()):
+        with Watching(network, {(site.module, site.side) for site in doubtful}, visit):
+            forward(network, nested.repeated(x, ROWS + 1))
+
+
+def _as_head(site: Site, layer: Any, features: Tensor, outputs: Tensor, picks: bool) -> Site | None:
+    """Where to read the features, if the outputs are exactly this linear layer's formula."""
+    if layer.out_features != outputs.shape[1]:
+        return None
+
+    def formula(h: Tensor) -> Tensor:
+        return functional.linear(h.to(layer.weight.dtype), layer.weight, layer.bias).to(outputs)
+
+    def are_outputs(results: Tensor) -> bool:
+        return outputs.allclose(results.reshape(ROWS, -1), rtol=1e-4, equal_nan=True)
+
+    if features.ndim == 3 and picks and features.numel() > ROWS * layer.in_features:
+        results = formula(features)
+        for side, each in {
+            "picked": results,
+            "picked, time first": results.transpose(0, 1),
+        }.items():
+            if len(each) == ROWS and are_outputs(picked(each, each, outputs)):
+                return site._replace(side=side)
+    once = features.numel() == ROWS * layer.in_features
+    return site if once and are_outputs(formula(features)) else None
 
 
 def _tail(steps: list[Step]) -> str:
-    """The names of the operations after the last one with weights."""
+    """The names of the operations on activations after the last one with weights."""
     last = max((i for i, step in enumerate(steps) if step.has_weights), default=0)
-    return " ".join(step.operation for step in steps[last + 1 :])
+    return " ".join(step.operation for step in steps[last + 1 :] if step.live)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
 
+from rgpr._core import progress
+from rgpr._core.arguments import warn
 from rgpr._data import batches
 
 
@@ -30,7 +32,7 @@ def seeded(*seeds: int) -> Iterator[torch.Generator]:
 
 
 def train(
-    loss: Callable[[Tensor, Tensor], Tensor],
+    loss: Callable[[Any, Tensor], Tensor],
     optimizer: torch.optim.Optimizer,
     data: batches.Data,
     *,
@@ -38,6 +40,7 @@ def train(
     seed: int,
     label: str,
     batch_size: int = batches.BATCH_SIZE,
+    read: Callable[..., Iterable[tuple[Any, Tensor]]] = batches.examples,
     start: int = 0,
     after_step: Callable[[], object] = lambda: None,
     after_epoch: Callable[[int], object] = lambda done: None,
@@ -45,25 +48,20 @@ def train(
     """Minimise `loss(inputs, targets)` from epoch `start` to `epochs`.
 
     Each epoch is seeded by its number, so a resumed run equals an uninterrupted one.
-    A batch of one row is skipped, since BatchNorm cannot train on it.
+    A batch of one row is skipped, since BatchNorm cannot train on it. `read` makes the
+    batches.
     """
-    # tqdm's notebook bar ignores TQDM_DISABLE unless it is passed on.
-    looks = {
-        "unit": "epoch",
-        "leave": False,
-        "delay": 2,
-        "disable": bool(os.getenv("TQDM_DISABLE")),
-    }
-    with tqdm(desc=label, total=epochs, initial=start, **looks) as bar:
-        for epoch in range(start, epochs):
-            steps = 0
+    with progress.Task(label):
+        for epoch in progress.counted(range(start, epochs), epochs, "epoch", done=start):
+            steps = skipped = 0
             with seeded(seed, epoch) as generator, torch.enable_grad():
-                for x, y in batches.examples(data, batch_size, shuffle=generator):
+                for x, y in read(data, batch_size, shuffle=generator):
                     if len(x) == 1:
+                        skipped += 1
                         continue
                     optimizer.zero_grad()
                     value = loss(x, y)
-                    if not value.isfinite():
+                    if not math.isfinite(number := value.item()):
                         raise FloatingPointError(
                             f"{label} diverged in epoch {epoch + 1}: lower the learning rate."
                         )
@@ -71,10 +69,10 @@ def train(
                     optimizer.step()
                     after_step()
                     steps += 1
-                    bar.set_postfix(step=steps, loss=f"{value.item():.3f}", refresh=False)
-                    bar.update(0)
+                    progress.tick(f"step={steps}, loss={number:.3f}")
             if steps == 0:
                 raise ValueError(f"{label} needs batches of at least two rows to train on.")
+            if skipped > 1 and epoch == start:
+                warn(f"{label} skips {skipped} batches of one row. Pad the rows, and batch them.")
             optimizer.zero_grad()
             after_epoch(epoch + 1)
-            bar.update()

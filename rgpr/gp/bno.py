@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import math
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 
 from rgpr._core.arguments import choice, count
+from rgpr._data import nested
+from rgpr._data.moments import Columns
+from rgpr._data.nested import Inputs, Nested
 from rgpr._network.running import forward
 from rgpr.gp.kernel import DSCSKernel
-from rgpr.gp.variational import GPLayer, Marginals, VariationalMethod, rbf, spread
+from rgpr.gp.layer import GPLayer, rbf
+from rgpr.gp.variational import Marginals, VariationalMethod, spread
 
 
 class BNO(VariationalMethod):
     """One variational GP per output on the inputs, with the frozen network as its mean.
 
-    The inducing points are training rows, and a saved model contains them.
+    The inputs must be numbers of a fixed shape; a table's columns are divided by their spread. The
+    inducing points are training rows, and a saved model contains them.
 
     Args:
         network: A trained network.
@@ -38,23 +46,39 @@ class BNO(VariationalMethod):
         self.kernel = choice("kernel", kernel, ("dscs", "rio"))
         self.inducing_points = count("inducing_points", inducing_points)
 
-    def _points(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _points(self, x: Inputs) -> list[Tensor]:
         """What the kernel sees, and the network's outputs."""
-        if list(x.shape[1:]) != self._input_shape:
-            raise ValueError(
-                f"BNO's kernel takes rows of shape {tuple(self._row_shape(x))} alone, not "
-                f"{tuple(x.shape[1:])}: resize the inputs."
+        tensors = nested.named(x)
+        shapes = {name: list(tensor.shape[1:]) for name, tensor in tensors.items()}
+        if isinstance(x, Nested) and not all(t.is_floating_point() for t in tensors.values()):
+            raise TypeError(
+                "BNO's kernel measures distances between inputs, and token ids and masks have "
+                "none: use another base method, such as LastLayerLaplace."
             )
-        with torch.no_grad():
+        if shapes != self._schema.shapes:
+            fitted = " and ".join(str(tuple(shape)) for shape in self._schema.shapes.values())
+            raise ValueError(
+                f"BNO's kernel takes rows of shape {fitted} alone, not "
+                f"{nested.describe(x)}: resize the inputs."
+            )
+        with torch.no_grad() if self._frozen is None else nullcontext():  # only the GP trains
             outputs = self._exact(forward(self.network, x))
-        points = self._exact(x).reshape(len(x), -1)
-        return torch.cat([points, outputs], dim=1) if self.kernel == "rio" else points, outputs
+        parts = [
+            self._exact(tensors[name]).reshape(outputs.shape[0], -1) for name in self._schema.shapes
+        ]
+        return [torch.cat(parts + [outputs] * (self.kernel == "rio"), dim=1), outputs]
 
-    def _lay_out(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
-        points, outputs = zip(*map(self._points, x.split(128)), strict=True)
-        mean = self._finite(torch.cat(outputs)).cpu()
+    def _lay_out(self, points: list[Tensor], y: Tensor) -> dict[str, Tensor]:
+        seen, mean = points[0], self.intake.finite(points[1])
+        units, size = torch.ones_like(seen[0]), sum(map(math.prod, self._schema.shapes.values()))
+        if all(len(shape) < 2 for shape in self._schema.shapes.values()):
+            (columns := Columns()).add(seen[:, :size])
+            units[:size] = columns.units
+        if y.is_floating_point() and self.kernel == "rio":
+            units[size:] = spread(y)
         return {
-            "inducing": torch.cat(points)[: self.inducing_points].cpu(),
+            "units": units,
+            "inducing": seen[: self.inducing_points] / units,
             "spread": spread(y - mean) if y.is_floating_point() else torch.ones_like(mean[0]),
         }
 
@@ -67,8 +91,8 @@ class BNO(VariationalMethod):
             kernel = first + second
         return nn.ModuleDict({"gp": GPLayer(kernel, inducing, size, movable=False)})
 
-    def _marginals(self, x: Tensor) -> Marginals:
+    def _marginals(self, x: Inputs) -> Marginals:
         points, outputs = self._points(x)
-        mean, variance = self._gp.marginals(points)
-        size = self._exact(self._layout["spread"])
+        units, size = self._values(points, "units", "spread")
+        mean, variance = self._latent.marginals(points / units)
         return Marginals(outputs + size * mean, size.square() * variance)

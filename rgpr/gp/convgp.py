@@ -7,8 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgpr._core.arguments import count
+from rgpr._core.precision import pieces
+from rgpr._data.nested import Inputs
+from rgpr.gp.layer import GPLayer, rbf
 from rgpr.gp.svgp import SVGP
-from rgpr.gp.variational import GPLayer, Marginals, rbf, spread
+from rgpr.gp.variational import Marginals, spread
 
 _PAIRS_AT_ONCE = 2**22  # of patches
 
@@ -48,7 +51,8 @@ class ConvGP(SVGP):
             )
         return functional.unfold(x, self.patch, stride=self.stride).mT
 
-    def _lay_out(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
+    def _lay_out(self, points: list[Tensor], y: Tensor) -> dict[str, Tensor]:
+        (x,) = points
         scale = spread(x.flatten())
         patches = self._patches(x[: self.inducing_points].double() / scale)
         distinct = patches.flatten(0, 1).unique(dim=0)  # or most would be blank
@@ -64,14 +68,16 @@ class ConvGP(SVGP):
         gp.posterior.chol_variational_covar.mul_(0.1)
         return nn.ModuleDict({"gp": gp, "sum": nn.ParameterList([self._layout["weights"].clone()])})
 
-    def _marginals(self, x: Tensor) -> Marginals:
-        scale, offset, size = (self._exact(self._layout[n]) for n in ("scale", "offset", "spread"))
-        gp, weights = self._gp, next(self._parts["sum"].parameters())
-        patches, w = self._patches(self._exact(x) / scale), weights / len(weights) ** 0.5
+    def _learnt(self) -> dict[str, Tensor]:
+        return {"weights": next(self._parts["sum"].parameters())}
+
+    def _marginals(self, x: Inputs) -> Marginals:
+        (images,), gp = self._points(x), self._latent
+        scale, offset, size, weights = self._values(images, "scale", "offset", "spread", "weights")
+        patches, w = self._patches(images / scale), weights / len(weights) ** 0.5
         cross, prior = [], []
-        for part in patches.split(max(1, _PAIRS_AT_ONCE // len(w) ** 2)):
-            gram = gp.cross(part.flatten(0, 1))
-            cross.append(w @ gram.unflatten(0, part.shape[:2]))
-            prior.append(gp.kernel(part).to_dense() @ w @ w)
+        for part in pieces(patches, _PAIRS_AT_ONCE // len(w) ** 2):
+            cross.append(w @ gp.cross(part.flatten(0, 1)).unflatten(0, part.shape[:2]))
+            prior.append(gp.gram(part) @ w @ w)
         mean, variance = gp.conditional(torch.cat(cross), torch.cat(prior))
         return Marginals(offset + size * mean, size.square() * variance)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from rgpr._network.tracing import Trace, features_and_outputs
+from rgpr._data.nested import Inputs
+from rgpr._network.hooks import Site
+from rgpr._network.modes import start_training
+from rgpr._network.running import features_and_outputs
+from rgpr._network.tracing import Trace
 from rgpr.gp.variational import VariationalMethod
 
 
@@ -15,7 +18,7 @@ class DeepKernelMethod(VariationalMethod):
     """Trains a copy of the network, the part "backbone", at 1/200 of the GP's learning rate."""
 
     _STEPS = 300
-    _REMEDY = "its training went astray. Lower lr, or train for more epochs"
+    remedy = "its training went astray. Lower lr, or train for more epochs"
     _STATE = (*VariationalMethod._STATE, "_head")
 
     @property
@@ -23,17 +26,27 @@ class DeepKernelMethod(VariationalMethod):
         """The trained copy of the network. Its last layer still runs, but is ignored."""
         return self._parts["backbone"]
 
+    def restore(self, state: dict[str, Any]) -> None:
+        """Take back the state of an `entry`."""
+        super().restore(state | {"_head": Site(*state["_head"])})
+
     def _inspect(self, traced: Trace) -> None:
         super()._inspect(traced)
-        self._head = traced.head(type(self).__name__).module
+        self._head = traced.head(type(self).__name__)
 
-    def _initial(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The user's network's features and outputs, in float64 on the CPU."""
-        parts = [features_and_outputs(self.network, self._head, rows) for rows in x.split(128)]
-        features, outputs = (self._finite(torch.cat(p)) for p in zip(*parts, strict=True))
-        return features.cpu().double(), outputs.cpu().double()
+    def _points(self, x: Inputs) -> list[Tensor]:
+        """The user's network's features and outputs."""
+        found = features_and_outputs(self.network, self._head, x)
+        return [self.intake.finite(each).cpu().double() for each in found]
 
-    def _features(self, x: Tensor) -> Tensor:
+    def _start_training(self) -> None:
+        super()._start_training()
+        start_training(self.mean_network, self.network)
+
+    def _relied_on(self) -> list[nn.Module]:
+        return []  # it has a copy of its own
+
+    def _features(self, x: Inputs) -> Tensor:
         return self._exact(features_and_outputs(self.mean_network, self._head, x)[0])
 
     def _rates(self, lr: float) -> list[dict[str, Any]]:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from torch import Tensor, nn
 
 from rgpr._core.arguments import count
-from rgpr._network.running import trainable_copy
+from rgpr._data.nested import Inputs
+from rgpr._network.modes import trainable_copy
 from rgpr.gp.deep_kernel import DeepKernelMethod
-from rgpr.gp.variational import GPLayer, Marginals, rbf, spread
+from rgpr.gp.layer import GPLayer, rbf
+from rgpr.gp.variational import Marginals, spread
 
 
 class GPDNN(DeepKernelMethod):
@@ -30,8 +32,8 @@ class GPDNN(DeepKernelMethod):
         super().__init__(network, likelihood)
         self.inducing_points = count("inducing_points", inducing_points)
 
-    def _lay_out(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
-        features, outputs = self._initial(x)
+    def _lay_out(self, points: list[Tensor], y: Tensor) -> dict[str, Tensor]:
+        features, outputs = points
         scale, offset = spread((features - features.mean(dim=0)).flatten()), outputs.mean(dim=0)
         return {
             "scale": scale,
@@ -47,7 +49,8 @@ class GPDNN(DeepKernelMethod):
         gp.start_at(values, jitter=1e-3)
         return nn.ModuleDict({"backbone": trainable_copy(self.network), "gp": gp})
 
-    def _marginals(self, x: Tensor) -> Marginals:
-        scale, offset, size = (self._exact(self._layout[n]) for n in ("scale", "offset", "spread"))
-        mean, variance = self._gp.marginals(self._features(x) / scale)
+    def _marginals(self, x: Inputs) -> Marginals:
+        features = self._features(x)
+        scale, offset, size = self._values(features, "scale", "offset", "spread")
+        mean, variance = self._latent.marginals(features / scale)
         return Marginals(offset + size * mean, size.square() * variance)

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from rgpr._core.arguments import count
-from rgpr._network.running import trainable_copy
+from rgpr._data.nested import Inputs
+from rgpr._network.modes import trainable_copy
 from rgpr.gp.deep_kernel import DeepKernelMethod
-from rgpr.gp.variational import GPLayer, Marginals, spread
+from rgpr.gp.layer import GPLayer
+from rgpr.gp.variational import Marginals, spread
 
 _MARGIN = 1.25  # the grid's half-width, in half-ranges of a feature on the training data
 
@@ -37,14 +39,16 @@ class SVDKL(DeepKernelMethod):
         super().__init__(network, likelihood)
         self.grid_size = count("grid_size", grid_size, minimum=4)
 
-    def _lay_out(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
-        features, outputs = self._initial(x)
+    def _lay_out(self, points: list[Tensor], y: Tensor) -> dict[str, Tensor]:
+        features, outputs = points
+        ones = torch.ones_like(outputs[0])
         low, high = features.aminmax(dim=0)
         radius = (high - low) / 2
         return {
             "centre": (high + low) / 2,
             "radius": radius.clamp(min=0.1 * radius.mean().item() or 1.0),
-            "spread": spread(y - outputs) if y.is_floating_point() else torch.ones_like(outputs[0]),
+            "spread": spread(y - outputs) if y.is_floating_point() else ones,
+            "units": spread(y) if y.is_floating_point() else ones,  # in which the mix is learnt
         }
 
     def _build(self) -> nn.ModuleDict:
@@ -53,20 +57,23 @@ class SVDKL(DeepKernelMethod):
         gp = GPLayer(gpytorch.kernels.RBFKernel(), grid, len(centre), movable=False)
         gp.start_at(grid)
 
-        head: Any = self.network.get_submodule(self._head)
+        head: Any = self.network.get_submodule(self._head.module)
         weight = head.weight.cpu().double()
         mixing = nn.Linear(len(centre), len(weight), dtype=torch.float64)
-        mixing.weight.copy_(weight * radius)
-        mixing.bias.copy_(weight @ centre + (0 if head.bias is None else head.bias.cpu()))
+        bias, units = 0 if head.bias is None else head.bias.cpu(), self._layout["units"]
+        mixing.weight.copy_(weight * radius / units[:, None])
+        mixing.bias.copy_((weight @ centre + bias) / units)
         return nn.ModuleDict({"backbone": trainable_copy(self.network), "gp": gp, "mixing": mixing})
 
-    def _marginals(self, x: Tensor) -> Marginals:
-        features = self._features(x)
-        centre, radius = self._exact(self._layout["centre"]), self._exact(self._layout["radius"])
-        positions = ((features - centre) / radius).clamp(-_MARGIN, _MARGIN)
-        kernel, strategy = self._gp.kernel, self._gp.variational_strategy
-        cross = self._gp.cross(positions.T.reshape(-1, 1))
-        prior = kernel.outputscale + strategy.jitter_val
-        mean, variance = self._gp.conditional(cross.unflatten(0, positions.T.shape), prior)
+    def _learnt(self) -> dict[str, Tensor]:
         mixing: Any = self._parts["mixing"]
-        return Marginals(mixing(mean), variance, mixing.weight)
+        units = self._layout["units"].to(mixing.bias)
+        return {"weight": units[:, None] * mixing.weight, "bias": units * mixing.bias}
+
+    def _marginals(self, x: Inputs) -> Marginals:
+        features, gp = self._features(x), self._latent
+        centre, radius, weight, bias = self._values(features, "centre", "radius", "weight", "bias")
+        positions = ((features - centre) / radius).clamp(-_MARGIN, _MARGIN).T
+        cross = gp.cross(positions.reshape(-1, 1)).unflatten(0, positions.shape)
+        mean, variance = gp.conditional(cross, gp.prior_variance(features))
+        return Marginals(mean @ weight.T + bias, variance, weight)

@@ -11,7 +11,10 @@ from torch import Tensor, nn
 from rgpr._core.arguments import choice, count
 from rgpr._core.likelihoods import LIKELIHOODS
 from rgpr._data import batches
-from rgpr.gp.variational import GPLayer, Marginals, VariationalMethod, rbf, spread
+from rgpr._data.nested import FIRST, Inputs
+from rgpr._data.schema import Schema
+from rgpr.gp.layer import GPLayer, rbf
+from rgpr.gp.variational import Marginals, VariationalMethod, spread
 
 
 class SVGP(VariationalMethod):
@@ -35,24 +38,31 @@ class SVGP(VariationalMethod):
             )
         self.likelihood = choice("likelihood", likelihood, LIKELIHOODS)
         self.inducing_points = count("inducing_points", inducing_points)
+        self._schema = Schema()
 
     @property
     def mean_network(self) -> None:
         """There is none."""
         return None
 
-    def _sample(self, data: batches.Data, generator: torch.Generator) -> tuple[int, Tensor, Tensor]:
+    def _sample(
+        self, data: batches.Data, generator: torch.Generator
+    ) -> tuple[int, list[Tensor], Tensor]:
         def sizes() -> Iterator[int]:
             for _, y in self.examples(data):
                 yield y.shape[1] if y.is_floating_point() else max(2, int(y.max()) + 1)
 
-        self._output_size = max(sizes())
+        self._schema.outputs = max(sizes())
         return super()._sample(data, generator)
 
-    def _lay_out(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
-        x = x.reshape(len(x), -1).double()
+    def _points(self, x: Inputs) -> list[Tensor]:
+        assert isinstance(x, Tensor)
+        return [self._exact(x)]
+
+    def _lay_out(self, points: list[Tensor], y: Tensor) -> dict[str, Tensor]:
+        x = points[0].reshape(len(y), -1)
         # Features of a table get their own scales; an image's near-constant pixels must not.
-        scale = spread(x) if len(self._row_shape(x)) == 1 else spread(x.flatten())
+        scale = spread(x) if len(self._schema.shapes[FIRST]) == 1 else spread(x.flatten())
         return self._target_scales(y) | {
             "shift": x.mean(dim=0),
             "scale": scale,
@@ -60,21 +70,22 @@ class SVGP(VariationalMethod):
         }
 
     def _target_scales(self, y: Tensor) -> dict[str, Tensor]:
-        assert self._output_size is not None
+        assert self._schema.outputs is not None
         if y.is_floating_point():
             return {"offset": y.mean(dim=0), "spread": spread(y)}
-        ones = torch.ones(self._output_size).double()
+        ones = torch.ones(self._schema.outputs).double()
         return {"offset": 0 * ones, "spread": ones}
 
     def _build(self) -> nn.ModuleDict:
         inducing, size = self._layout["inducing"], len(self._layout["spread"])
         return nn.ModuleDict({"gp": GPLayer(rbf(inducing), inducing, size, movable=True)})
 
-    def _marginals(self, x: Tensor) -> Marginals:
-        shift, scale, offset, size = (
-            self._exact(self._layout[name]) for name in ("shift", "scale", "offset", "spread")
+    def _marginals(self, x: Inputs) -> Marginals:
+        (points,) = self._points(x)
+        shift, scale, offset, size = self._values(points, "shift", "scale", "offset", "spread")
+        mean, variance = self._latent.marginals(
+            (points.reshape(points.shape[0], -1) - shift) / scale
         )
-        mean, variance = self._gp.marginals((self._exact(x).reshape(len(x), -1) - shift) / scale)
         return Marginals(offset + size * mean, size.square() * variance)
 
     def _move(self, device: torch.device) -> None:

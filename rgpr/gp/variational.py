@@ -1,4 +1,4 @@
-"""What the variational GP methods share: the GP layer, the ELBO, and its training."""
+"""What the variational GP methods share: the ELBO, and its training."""
 
 from __future__ import annotations
 
@@ -7,83 +7,26 @@ import math
 from abc import abstractmethod
 from typing import Any, ClassVar, NamedTuple, Self, cast
 
-import gpytorch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from rgpr._core.arguments import count, positive
-from rgpr._core.likelihoods import class_logits, gaussian_nll, real_targets
-from rgpr._core.precision import double_device
+from rgpr._core.constants import ExactConstants
+from rgpr._core.likelihoods import class_logits, gaussian_nll
+from rgpr._core.precision import MODE, double_device
 from rgpr._data import batches
+from rgpr._data.nested import Inputs
 from rgpr._network import training
+from rgpr._network.copies import duplicate
 from rgpr._network.running import placement
+from rgpr._storage.file import Entry
+from rgpr.gp.layer import FrozenLayer, GPLayer
 from rgpr.posteriors.base import BaseMethod
 from rgpr.prediction import Gaussian
 
 _DRAWS = 8  # of the outputs, for a classifier's expected log-likelihood
 _SAMPLED_ROWS = 1024  # from which inducing points and scales are taken
-
-
-class GPLayer(gpytorch.models.ApproximateGP):  # type: ignore[misc]
-    """`size` independent zero-mean GPs in float64, with one kernel and whitened inducing values."""
-
-    def __init__(self, kernel: Any, inducing: Tensor, size: int, *, movable: bool) -> None:
-        variational = gpytorch.variational
-        posterior = variational.CholeskyVariationalDistribution(len(inducing), torch.Size([size]))
-        super().__init__(
-            variational.VariationalStrategy(self, inducing.double(), posterior, movable)
-        )
-        self.kernel = gpytorch.kernels.ScaleKernel(kernel)
-        self.double()
-        # q(u) starts as the prior, or as the method sets it; never from the global generator.
-        self.variational_strategy.variational_params_initialized.fill_(1)
-
-    @property
-    def posterior(self) -> Any:
-        """q(u), with the parameters `variational_mean` and `chol_variational_covar`."""
-        return self.variational_strategy._variational_distribution
-
-    def forward(self, x: Tensor) -> Any:
-        """The prior, as GPyTorch asks for it."""
-        return gpytorch.distributions.MultivariateNormal(x.new_zeros(x.shape[:-1]), self.kernel(x))
-
-    def whiten(self, values: Tensor, jitter: float | None = None) -> Tensor:
-        """L⁻¹·values, where LLᵀ is the prior covariance of the inducing values."""
-        strategy = self.variational_strategy
-        gram = self.kernel(strategy.inducing_points).add_jitter(jitter or strategy.jitter_val)
-        root = torch.linalg.cholesky(gram.to_dense())
-        return torch.linalg.solve_triangular(root, values, upper=False)  # type: ignore[no-any-return]
-
-    def start_at(self, values: Tensor, jitter: float | None = None) -> None:
-        """Centre q(u) on `values`, (inducing, size), with a tenth of the prior's spread."""
-        self.posterior.variational_mean.copy_(self.whiten(values, jitter).T)
-        self.posterior.chol_variational_covar.mul_(0.1)
-
-    def marginals(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The posterior mean and variance of each GP, (n, size)."""
-        latent = self(x)
-        return latent.mean.T, latent.lazy_covariance_matrix.diagonal().T.clamp(min=1e-12)
-
-    def cross(self, x: Tensor) -> Tensor:
-        """The prior covariance of `x` with the inducing points, (n, inducing)."""
-        # GPyTorch centres on its first argument, so there one far row would spoil all others.
-        gram: Tensor = self.kernel(self.variational_strategy.inducing_points, x).to_dense()
-        return gram.T
-
-    def conditional(self, cross: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
-        """`marginals` for any linear functionals of the GPs, with one Cholesky factor for all.
-
-        Args:
-            cross: Their covariance with the inducing values: (n, inducing), or one such per GP.
-            prior: Their prior variance, (n,) or one number.
-        """
-        if self.training:
-            self.train()  # empties GPyTorch's cached q(u), as its own forward pass would
-        a = cross @ self.whiten(torch.eye(cross.shape[-1]).to(cross)).T
-        mean = (a @ self.posterior.variational_mean[..., None])[..., 0]
-        kept = (a @ self.posterior.chol_variational_covar.tril()).square().sum(dim=-1)
-        return mean.T, (prior - a.square().sum(dim=-1) + kept).T.clamp(min=1e-12)
 
 
 class Marginals(NamedTuple):
@@ -101,11 +44,13 @@ class VariationalMethod(BaseMethod):
     tensors in `_layout`, from which `_build` can make those parts again when a file is loaded.
     """
 
-    single_pass = True
+    single_pass = thread_safe = True
+    _LEARNS = True
     _STEPS: ClassVar[int] = 1000  # that `fit` takes by default
     _STATE = (*BaseMethod._STATE, "_layout")
     _layout: dict[str, Tensor]
     _parts: nn.ModuleDict
+    _frozen: tuple[FrozenLayer, ExactConstants] | None = None  # all that is left to a prediction
 
     def fit(
         self,
@@ -129,42 +74,94 @@ class VariationalMethod(BaseMethod):
         epochs = None if epochs is None else count("epochs", epochs)
         data = batches.repeatable(data)
         with self._fitting() as draft:
+            draft._frozen = None
             with training.seeded(seed) as generator:
-                rows, x, y = draft._sample(data, generator)
-                draft._layout = draft._lay_out(x, y)
+                rows, points, y = draft._sample(data, generator)
+                draft._layout = draft._lay_out(points, y)
                 draft._parts = draft._build()
             draft._place()
             draft._train(data, rows, epochs, lr, batch_size, seed)
+            draft._freeze()
         return self
 
-    def outputs(self, x: Tensor, samples: int | None, seed: int) -> Gaussian:
+    def outputs(self, x: Inputs, samples: int | None, seed: int) -> Gaussian:
         """The variational posterior over the outputs."""
         mean, variance, mixing = self._marginals(x)
-        if mixing is None:
-            return Gaussian(mean, variance)
-        return Gaussian(mean, torch.stack([(mixing * row) @ mixing.T for row in variance]))
+        return Gaussian(mean, variance, basis=mixing)
 
     def to(self, device: str | torch.device) -> Self:
         """Compute on `device` from now on. The model moves a copy of the network, not yours."""
         self._move(torch.device(device))
         if self._fitted:
-            self._parts = copy.deepcopy(self._parts)
+            parts = self._parts.items()
+            copies = {n: (duplicate if n == "backbone" else copy.deepcopy)(p) for n, p in parts}
+            self._parts = nn.ModuleDict(copies)
             self._place()
         return self
 
+    def central_outputs(self, x: Inputs) -> Tensor:
+        """The posterior mean."""
+        return self._marginals(x).mean
+
+    def for_shipping(self) -> tuple[Self, nn.Module | None, torch.device]:
+        """Without GPyTorch's modules, and with one network at most."""
+        slim, network = copy.copy(self), self.mean_network
+        slim._parts = nn.ModuleDict({n: part for n, part in self._parts.items() if part is network})
+        vars(slim).update({} if network is None else {"network": network}, _layout={})
+        return slim, network, self._device
+
+    def entry(self) -> Entry:
+        """What a file stores."""
+        entry = super().entry()
+        entry["state"]["parts"] = dict(self._parts.state_dict())
+        return entry
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Take back the state of an `entry`."""
+        super().restore(state)
+        with training.seeded(0), torch.no_grad():
+            self._parts = self._build()
+            self._parts.load_state_dict(state["parts"])
+            self._place()
+            self._freeze()
+
     @abstractmethod
-    def _lay_out(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
+    def _points(self, x: Inputs) -> list[Tensor]:
+        """What `_lay_out` needs of each row, in shapes that are the same in all batches."""
+
+    @abstractmethod
+    def _lay_out(self, points: list[Tensor], y: Tensor) -> dict[str, Tensor]:
         """Inducing points and scales from a random sample; "spread" is the targets' (outputs,)."""
 
     @abstractmethod
     def _build(self) -> nn.ModuleDict: ...
 
     @abstractmethod
-    def _marginals(self, x: Tensor) -> Marginals: ...
+    def _marginals(self, x: Inputs) -> Marginals: ...
 
     @property
     def _gp(self) -> GPLayer:
         return cast(GPLayer, self._parts["gp"])
+
+    @property
+    def _latent(self) -> GPLayer | FrozenLayer:
+        return self._gp if self._frozen is None else self._frozen[0]
+
+    def _learnt(self) -> dict[str, Tensor]:
+        """Parameters outside the GP layer that `_marginals` needs."""
+        return {}
+
+    def _values(self, like: Tensor, *names: str) -> list[Tensor]:
+        """Those tensors of the layout, or of `_learnt`, in float64 on the device of `like`."""
+        if self._frozen is not None:
+            return [self._frozen[1].like(name, like) for name in names]
+        tensors = self._layout | self._learnt()
+        return [tensors[name].to(like) for name in names]
+
+    def _freeze(self) -> None:
+        tensors = (self._layout | self._learnt()).items()
+        fixed = {name: t.detach().clone() for name, t in tensors if name != "inducing"}
+        self._frozen = FrozenLayer(self._gp), ExactConstants(fixed)
 
     @property
     def _device(self) -> torch.device:
@@ -176,91 +173,73 @@ class VariationalMethod(BaseMethod):
     def _place(self) -> None:
         for name, part in self._parts.items():
             part.to(self._device if name == "backbone" else double_device(self._device))
-        self._parts.train().eval()  # going through training mode empties GPyTorch's caches
+        self._gp.train()  # going through training mode empties GPyTorch's caches
+        self._parts.eval()
 
     def _exact(self, tensor: Tensor) -> Tensor:
-        return tensor.to(double_device(self._device)).double()
+        return (tensor if MODE.shipped else tensor.to(double_device(self._device))).double()
 
     def _rates(self, lr: float) -> list[dict[str, Any]]:
         return [{"params": self._parts.parameters(), "lr": lr}]
 
-    def _sample(self, data: batches.Data, generator: torch.Generator) -> tuple[int, Tensor, Tensor]:
+    def _sample(
+        self, data: batches.Data, generator: torch.Generator
+    ) -> tuple[int, list[Tensor], Tensor]:
         """Count the rows, and keep those with the smallest random keys."""
         rows, kept = 0, None
         for x, y in self.examples(data):
-            new = (torch.rand(len(x), generator=generator), x.cpu(), y)
+            new = (torch.rand(len(x), generator=generator), y, *(p.cpu() for p in self._points(x)))
             both = (
                 new if kept is None else [torch.cat(pair) for pair in zip(kept, new, strict=True)]
             )
             order = both[0].argsort()[: max(_SAMPLED_ROWS, getattr(self, "inducing_points", 0))]
             rows, kept = rows + len(x), [column[order] for column in both]
         assert kept is not None
-        return rows, kept[1], kept[2]
+        return rows, kept[2:], kept[1]
 
     def _train(
         self, data: batches.Data, rows: int, epochs: int | None, lr: float, size: int, seed: int
     ) -> None:
-        steps = max(1, sum(len(x) > 1 for x in batches.inputs(data, size)))
+        steps = max(1, sum(len(x) > 1 for x, _ in self.intake.examples(data, size)))
         epochs = epochs or math.ceil(self._STEPS / steps)
         log_noise = self._exact(self._layout["spread"] / 2).log().requires_grad_()
         optimizer = torch.optim.Adam([*self._rates(lr), {"params": [log_noise], "lr": lr}])
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, epochs * steps)
 
-        def loss(x: Tensor, y: Tensor) -> Tensor:  # −ELBO / rows
+        def loss(x: Inputs, y: Tensor) -> Tensor:  # −ELBO / rows
             marginals = self._marginals(x)
             penalty: Tensor = self._gp.variational_strategy.kl_divergence().sum() / rows
             if self.likelihood == "classification":
                 return _expected_cross_entropy(marginals, y) + penalty
             return _expected_gaussian_nll(marginals, y, (2 * log_noise).exp()) + penalty
 
-        self._parts.train()
+        self._start_training()
         options: dict[str, Any] = {"epochs": epochs, "seed": seed, "batch_size": size}
-        label = type(self).__name__
-        training.train(loss, optimizer, data, label=label, after_step=schedule.step, **options)
+        options |= {"label": type(self).__name__, "read": self.intake.examples}
+        training.train(loss, optimizer, data, after_step=schedule.step, **options)
         self._parts.eval()
         if self.likelihood == "regression":
             self._noise_std = log_noise.detach().exp().cpu()
 
-    def _centre(self, x: Tensor) -> Tensor:
-        return self._marginals(x).mean
-
-    def _needs_fit(self) -> bool:
-        return True
-
-    def _export(self) -> dict[str, Any]:
-        return super()._export() | {"parts": dict(self._parts.state_dict())}
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore(state)
-        with training.seeded(0), torch.no_grad():
-            self._parts = self._build()
-        self._parts.load_state_dict(state["parts"])
-        self._place()
+    def _start_training(self) -> None:
+        self._parts.train()
 
 
 def spread(values: Tensor) -> Tensor:
     """Each column's standard deviation, or 1 where it is constant."""
     deviation = values.double().std(dim=0, correction=0)
-    return deviation.where(deviation > 1e-12, 1.0)
-
-
-def rbf(points: Tensor, **options: Any) -> Any:
-    """An RBF kernel whose lengthscale starts at the median distance between `points`."""
-    kernel = gpytorch.kernels.RBFKernel(**options).double()
-    distances = torch.pdist(points.double())
-    kernel.lengthscale = distances[distances > 0].median().nan_to_num(1.0)
-    return kernel
+    return deviation.where(deviation > 1e-12 * values.abs().amax(dim=0), 1.0)
 
 
 def _expected_cross_entropy(marginals: Marginals, labels: Tensor) -> Tensor:
     mean, variance, mixing = marginals
     noise = variance.sqrt() * torch.randn(_DRAWS, *variance.shape).to(variance)
     logits = class_logits(mean + (noise if mixing is None else noise @ mixing.T)).flatten(0, 1)
-    return functional.cross_entropy(logits, labels.flatten().long().repeat(_DRAWS).to(mean.device))
+    return functional.cross_entropy(logits, labels.repeat(_DRAWS).to(mean.device))
 
 
 def _expected_gaussian_nll(marginals: Marginals, targets: Tensor, noise: Tensor) -> Tensor:
     mean, variance, mixing = marginals
     variance = variance if mixing is None else variance @ mixing.square().T
-    misfit = gaussian_nll(real_targets(targets, mean.shape[1]).to(mean), mean, noise)
+    misfit = gaussian_nll(targets.to(mean), mean, noise)
     return misfit + (variance / noise).sum(dim=1).mean() / 2

@@ -2,56 +2,68 @@
 
 from __future__ import annotations
 
-import warnings
+import copy
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import ClassVar, Self
+from dataclasses import asdict
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
-from rgpr._core.arguments import choice
-from rgpr._core.likelihoods import LIKELIHOODS, class_labels, class_logits, real_targets
+from rgpr._core.arguments import choice, warn
+from rgpr._core.likelihoods import LIKELIHOODS
 from rgpr._data import batches
-from rgpr._network.running import forward, moved, require_finite_weights, require_module
-from rgpr._network.tracing import Trace, trace
-from rgpr.posteriors.model import Model
-from rgpr.prediction import Outputs, probit
-
-_CHECKED_ROWS = 128  # on which a fitted classifier is compared with its network
+from rgpr._data.nested import Inputs
+from rgpr._data.schema import Schema, Signature
+from rgpr._network.modes import moved
+from rgpr._network.running import forward, placement, require_module, signature
+from rgpr._network.tracing import Trace
+from rgpr._storage.file import Entry
+from rgpr.posteriors import noise
+from rgpr.posteriors.diagnosis import Witnesses
+from rgpr.posteriors.intake import Intake
+from rgpr.posteriors.model import Answer, Model
+from rgpr.prediction import Outputs
 
 
 class BaseMethod(Model):
     """Uncertainty over a network's outputs, which `RGPR` can extend.
 
     A new method subclasses this and defines `outputs`, and `learn` if it needs the data.
-    Both run with the network in eval mode and without gradients.
+    Both run with the network in eval mode and without gradients. Their `x` is a tensor or, for a
+    network with several inputs, an object that has a length and can be indexed by rows.
 
     Attributes:
         single_pass: Set this if `outputs` runs `mean_network` once on its rows. RGPR then reads
-            its taps in that pass instead of making another.
+            its taps in that pass instead of making another, and `module()` becomes possible.
+        thread_safe: Set this if several threads may run `outputs` at once, not in turns.
     """
 
     single_pass: bool = False
-    _REMEDY: ClassVar[str | None] = None  # for a posterior so wide that accuracy suffers
+    remedy: ClassVar[str | None] = None  # for a posterior that is much worse than its network
     _CONTROLS: ClassVar[str | None] = None  # a random operation that the method takes over
+    _LEARNS: ClassVar[bool] = False  # whether it has a `learn` of its own, and so needs `fit`
     _ARGUMENTS: ClassVar[tuple[str, ...]] = ("likelihood",)
-    _STATE: ClassVar[tuple[str, ...]] = ("_fitted", "_input_shape", "_output_size", "_noise_std")
+    _STATE: ClassVar[tuple[str, ...]] = (*Model._STATE, "_fitted", "_noise_std")
 
     # Until the data have been seen:
     _fitted = False
-    _input_shape: list[int] | None = None
-    _output_size: int | None = None
     _noise_std: Tensor | None = None
-    _witnesses: list[tuple[Tensor, Tensor]] | None = None  # a few examples, during `fit` alone
+    _witnesses: Witnesses | None = None  # a few examples, during `fit` and `tune` alone
+
+    def __init_subclass__(cls) -> None:
+        """Note whether the new method learns."""
+        cls._LEARNS = cls._LEARNS or cls.learn is not BaseMethod.learn
 
     def __init__(self, network: nn.Module, likelihood: str = "classification") -> None:
         self.network = require_module(network)
         self.likelihood = choice("likelihood", likelihood, LIKELIHOODS)
+        self._schema = Schema(signature(self.network))
 
     @abstractmethod
-    def outputs(self, x: Tensor, samples: int | None, seed: int) -> Outputs:
+    def outputs(self, x: Inputs, samples: int | None, seed: int) -> Outputs:
         """A `Gaussian` or `Samples` for one batch. Random numbers must come from `seed` alone."""
 
     def learn(self, data: batches.Data) -> None:
@@ -60,31 +72,23 @@ class BaseMethod(Model):
         By default this checks the data and, for regression, estimates the noise.
         """
         if self.likelihood == "regression":
-            self._noise_std = self._residual_std(data)
+            pairs = ((self.outputs(x, None, 0).mean, y) for x, y in self.examples(data))
+            self._noise_std = self.intake.finite(noise.Residuals(pairs).size)
         else:
             for _ in self.examples(data):
                 pass
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Inputs) -> Tensor:
         """Run `mean_network` on `x`, converted to its type and device: (n, outputs)."""
         assert self.mean_network is not None
-        return forward(self.mean_network, x)
+        plain = isinstance(x, Tensor) and x.is_floating_point()
+        return forward(self.mean_network, x if plain else self.intake.cast(x))
 
-    def examples(self, data: batches.Data) -> Iterator[tuple[Tensor, Tensor]]:
+    def examples(self, data: batches.Data) -> Iterator[tuple[Inputs, Tensor]]:
         """Checked batches: labels as (n,) integers, or targets as float64 (n, outputs)."""
-        rows = 0
-        for x, y in batches.examples(data):
-            self._accept(x)
-            if self.likelihood == "regression":
-                y = real_targets(y, self._output_size)
-            else:
-                y = class_labels(y.cpu(), self._output_size and max(2, self._output_size), rows)
-            if (
-                self._witnesses is not None
-                and sum(len(w) for w, _ in self._witnesses) < _CHECKED_ROWS
-            ):
-                self._witnesses.append((x.clone(), y))
-            rows += len(x)
+        for x, y in self.intake.examples(data):
+            if self._witnesses is not None:
+                self._witnesses.note(x, y)
             yield x, y
 
     @property
@@ -109,15 +113,14 @@ class BaseMethod(Model):
         outliers: batches.Data | None = None,
         objective: str | None = None,
     ) -> Self:
-        """Choose a Laplace prior or a temperature by validation NLL; other bases have none."""
+        """Choose a Laplace prior, a temperature, or a regression's noise, by validation NLL."""
         if outliers is not None or objective not in (None, "nll"):
             raise ValueError(
                 f"{type(self).__name__} is tuned by validation NLL alone. "
                 "Outliers and other objectives are for RGPR(base).tune()."
             )
-        with self._updating() as draft:
+        with self._updating("Tuning") as draft:
             draft._tune(validation)
-            draft._warn_if_inaccurate()
         return self
 
     def to(self, device: str | torch.device) -> Self:
@@ -125,109 +128,90 @@ class BaseMethod(Model):
         self.network = moved(self.network, torch.device(device))
         return self
 
-    def _tune(self, validation: batches.Data) -> None:
-        self._require_ready("tune()")
+    # What follows is for rgpr's own parts, and is no more public than if it had an underscore.
 
-    def _reads_once(self) -> bool:
-        """Whether `learn` makes one pass, so that a generator need not be kept in memory."""
-        return type(self).learn is BaseMethod.learn
+    @property
+    def intake(self) -> Intake:
+        """What reads and checks data for the user's networks."""
+        return Intake(self._networks(), self._schema, self.likelihood, self._inspect)
 
-    @contextmanager
-    def _fitting(self) -> Iterator[Self]:
-        with self._updating() as draft:
-            draft._input_shape = draft._output_size = None
-            draft._witnesses = [] if self._REMEDY and self.likelihood == "classification" else None
-            yield draft
-            draft._fitted = True
-            draft._warn_if_inaccurate()
-
-    def _warn_if_inaccurate(self) -> None:
-        witnesses, self._witnesses = self._witnesses, None
-        if not witnesses:
-            return
-        ours, plain = [], []
-        for x, y in witnesses:
-            probs = probit(self.outputs(x, None, 0), torch.zeros(len(x)))
-            ours.append(probs.argmax(dim=1) == y)
-            plain.append(class_logits(forward(self.network, x)).argmax(dim=1).cpu() == y)
-        accuracy, reference = (torch.cat(hits).double().mean().item() for hits in (ours, plain))
-        if accuracy < reference - 0.1:
-            warnings.warn(
-                f"{type(self).__name__} classifies {accuracy:.0%} of the first examples correctly, "
-                f"its network {reference:.0%}: {self._REMEDY}.",
-                stacklevel=2,
-            )
-
-    def _residual_std(self, data: batches.Data) -> Tensor:
-        """The root mean square error of the mean prediction, per output; never quite zero."""
-        squares = sizes = torch.zeros((), dtype=torch.float64)
-        rows = 0
-        for x, y in self.examples(data):
-            squares = squares + (y - self._finite(self._regression_mean(x))).square().sum(dim=0)
-            sizes, rows = sizes + y.square().sum(dim=0), rows + len(y)
-        return (squares / rows).sqrt().maximum(1e-6 * (sizes / rows).sqrt()).clamp(min=1e-12)
-
-    def _centre(self, x: Tensor) -> Tensor:
+    def central_outputs(self, x: Inputs) -> Tensor:
         """The outputs whose largest is the predicted class, from one pass of `mean_network`."""
         return self.forward(x)
 
-    def _regression_mean(self, x: Tensor) -> Tensor:
-        return self.outputs(x, None, 0).mean
+    def plain_outputs(self, x: Inputs, outputs: Outputs) -> Tensor:
+        """The user's network's own outputs, given this method's for the same rows."""
+        return forward(self.network, x)
 
-    def _finite(self, values: Tensor) -> Tensor:
-        """Pass on values computed from the data being fitted, unless they overflowed."""
-        if not values.isfinite().all():
-            for network in self._networks():
-                require_finite_weights(network)
-            raise ValueError(
-                "The network overflows on these data: remove the extreme rows, scale the inputs "
-                "as in training, or use a wider floating-point type."
-            )
-        return values
+    def require_ready(self, action: str) -> None:
+        """A classifier that learns nothing from data can predict at once."""
+        if not self._fitted and (self._LEARNS or self.likelihood == "regression"):
+            raise RuntimeError(f"{type(self).__name__} needs fit(train) before {action}")
 
-    def _accept(self, x: Tensor) -> None:
-        """Inspect the network on the first batch, and hold later ones to its shape."""
-        shape, known = list(x.shape[1:]), self._input_shape
-        if known is None:
-            for network in self._networks():
-                self._inspect(trace(network, x))
-            self._input_shape = shape
-            return
-        # An image may have another height and width, if the network takes it.
-        fixed = 1 if self._networks() else len(known)
-        if len(shape) != len(known) or shape[:fixed] != known[:fixed]:
-            raise ValueError(
-                f"The inputs have shape {tuple(x.shape)}, but the model takes "
-                f"({', '.join(map(str, ['rows', *known]))}). Reshape them; one example is x[None]."
+    def for_shipping(self) -> tuple[Self, nn.Module | None, torch.device]:
+        """A copy with only what a prediction needs, its one network, and its device."""
+        if not self.single_pass:
+            raise TypeError(
+                f"{type(self).__name__} has no module(), since it needs more than one pass of a "
+                "network. Use predict(), or a base method such as LastLayerLaplace."
             )
+        return copy.copy(self), self.mean_network, placement(self.network)[0]
+
+    def entry(self) -> Entry:
+        """What a file stores."""
+        entry, schema = super().entry(), asdict(self._schema)
+        entry["state"]["schema"] = {key: schema[key] for key in schema if key != "signature"}
+        return entry
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Take back the state of an `entry`."""
+        super().restore(state)
+        self._schema = Schema(self._schema.signature, **state["schema"])
+        self._note_weights()
+
+    def _answer(self, x: Inputs, samples: int | None, seed: int) -> Answer:
+        outputs = self.outputs(x, samples, seed)
+        return Answer(outputs, outputs.variance)
+
+    def _tune(self, validation: batches.Data) -> None:
+        self.require_ready("tune()")
+        if self.likelihood == "regression":
+            parts = [(self.outputs(x, None, 0), y) for x, y in self.examples(validation)]
+            columns = zip(*((each.mean, each.variance, y) for each, y in parts), strict=True)
+            self._noise_std = self.intake.finite(noise.likeliest(*map(torch.cat, columns)))
+            self._tuned = True
+
+    def _reads_once(self) -> bool:
+        """Whether `learn` makes one pass, so that a generator need not be kept in memory."""
+        return not self._LEARNS
+
+    @contextmanager
+    def _fitting(self) -> Iterator[Self]:
+        with self._updating("Fitting") as draft:
+            draft._schema = Schema(signature(self.network) if self._networks() else Signature())
+            with draft._compared_with_network(held_out=False):
+                yield draft
+                draft._fitted, draft._tuned = True, False
+            draft._note_weights()
+            if self._tuned:
+                warn(f"fit() has undone {type(self).__name__}'s tuning: call tune() again.")
+
+    @contextmanager
+    def _compared_with_network(self, *, held_out: bool) -> Iterator[None]:
+        """Warn if, after the block, a classifier is much worse than its network."""
+        if self.remedy and self.likelihood == "classification":
+            self._witnesses = Witnesses()
+        yield
+        witnesses, self._witnesses = self._witnesses, None
+        if witnesses is not None:
+            witnesses.judge(self, held_out=held_out)
 
     def _inspect(self, traced: Trace) -> None:
         traced.require_repeatable(self._CONTROLS)
-        if self.likelihood == "classification":
-            traced.require_logits()
-        size = traced.outputs.shape[1]
-        if self._output_size not in (None, size):
-            raise ValueError(
-                f"The networks have {self._output_size} and {size} outputs: they must agree."
-            )
-        self._output_size = size
-
-    def _needs_fit(self) -> bool:
-        """A classifier that learns nothing from data can predict at once."""
-        return self.likelihood == "regression" or type(self).learn is not BaseMethod.learn
-
-    def _require_ready(self, action: str) -> None:
-        if not self._fitted and self._needs_fit():
-            raise RuntimeError(f"{type(self).__name__} needs fit(train) before {action}")
 
     def _networks(self) -> list[nn.Module]:
         return [self.network]
 
-    def _row_shape(self, x: Tensor) -> tuple[int, ...]:
-        return tuple(x.shape[1:] if self._input_shape is None else self._input_shape)
-
-    def _outputs_and_residual(
-        self, x: Tensor, samples: int | None, seed: int
-    ) -> tuple[Outputs, Tensor]:
-        self._accept(x)
-        return self.outputs(x, samples, seed), torch.zeros(len(x), dtype=torch.float64)
+    def _relied_on(self) -> list[nn.Module]:
+        learnt = self._fitted and (self._LEARNS or self.likelihood == "regression")
+        return self._networks() if learnt else []

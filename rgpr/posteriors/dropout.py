@@ -2,72 +2,142 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
+from torch import Tensor, nn
 
+from rgpr._data import nested
+from rgpr._data.nested import Inputs, Nested
+from rgpr._network.copies import sharing
+from rgpr._network.masks import Masking
 from rgpr._network.running import forward
-from rgpr._network.tracing import Trace
+from rgpr._network.tracing import trace
 from rgpr.posteriors.base import BaseMethod
-from rgpr.prediction import Samples
+from rgpr.prediction import Outputs, Samples
 
-_CHANNEL_WISE = (functional.dropout1d, functional.dropout2d, functional.dropout3d)
-_NO_DROPOUT = (
-    "MCDropout found no dropout with p > 0 in the network's forward pass. "
-    "Train the network with dropout, or use another base method."
-)
+
+class _Rows(NamedTuple):
+    """Where the rows lie in a tensor that is dropped from."""
+
+    axis: int | None = 0  # None for a tensor without rows, such as a weight
+    order: str = "outer"  # if the axis is shared with heads or time: "outer", "inner" or "packed"
 
 
 class MCDropout(BaseMethod):
     """The network with its dropout left on; `predict` uses 20 masks unless told otherwise.
 
-    Dropout modules and `torch.nn.functional` calls both count. Everything else, BatchNorm
-    included, runs in eval mode, and all rows share each mask.
+    Dropout modules and `torch.nn.functional` calls count, and so does the dropout inside recurrent
+    layers and attention. Everything else, BatchNorm included, runs in eval mode, and all rows share
+    each mask.
 
     Args:
         network: A network trained with dropout.
         likelihood: "classification" or "regression".
     """
 
+    thread_safe = True
+    remedy = "its dropout is too strong, or it was trained without it"
     _CONTROLS = "dropout"
-    _REMEDY = "its dropout is too strong, or it was trained without it"
+    _woken: list[str] | None = None  # modules that give their dropout rate in train mode alone
+    _layout: tuple[object, list[_Rows]] = None, []  # of each dropout, for the latest input shapes
 
-    def outputs(self, x: Tensor, samples: int | None, seed: int) -> Samples:
+    def outputs(self, x: Inputs, samples: int | None, seed: int) -> Samples:
         """One sample per set of masks."""
-        with _SharedMasks(torch.Generator().manual_seed(seed)) as masks:
-            values = [forward(self.network, x) for _ in range(samples or 20)]
-        if not masks.used:
-            raise ValueError(_NO_DROPOUT)
-        return Samples(torch.stack(values))
+        network, generator = self._network_for(x), torch.Generator().manual_seed(seed)
+        key, layout = self._layout
+        if key != (shapes := [t.shape[1:] for t in nested.named(x).values()]):
+            layout = _find_rows(network, x)
+            self._layout = shapes, layout
+        if not layout:
+            raise ValueError(
+                "MCDropout found no dropout with p > 0 in the network's forward pass. "
+                "Train the network with dropout, or use another base method."
+            )
+        paddable = isinstance(x, Nested) or not (x.is_floating_point() or self._schema.legacy)
+        draw = _uniform_by_position if paddable else _uniform
 
-    def forward(self, x: Tensor) -> Tensor:
+        def sample() -> Tensor:
+            places = iter(layout)
+
+            def mask(h: Tensor, p: float, by_channel: bool) -> Tensor:
+                axis, order = next(places, _Rows())
+                shape = [*h.shape[:2], *[1] * (h.ndim - 2)] if by_channel else list(h.shape)
+                if axis is not None:
+                    shape[axis] = 1 if order == "packed" else max(1, shape[axis] // len(x))
+                keep = draw(shape, generator) >= p
+                if axis is None or shape[axis] == 1:
+                    return keep
+                if order == "inner":
+                    return keep.repeat_interleave(len(x), dim=axis)
+                return torch.cat([keep] * len(x), dim=axis)
+
+            with Masking(mask):
+                return forward(network, x)
+
+        return Samples(torch.stack([sample() for _ in range(samples or 20)]))
+
+    def forward(self, x: Inputs) -> Tensor:
         """The network without dropout, even if it keeps that on in eval mode."""
-        with _SharedMasks(None):
+        with Masking(lambda *_: None):
             return super().forward(x)
 
-    def _inspect(self, traced: Trace) -> None:
-        super()._inspect(traced)
-        if not any(step.operation.startswith("dropout") for step in traced.steps):
-            raise ValueError(_NO_DROPOUT)
+    def plain_outputs(self, x: Inputs, outputs: Outputs) -> Tensor:
+        """The network without dropout."""
+        return self.forward(x)
+
+    def _network_for(self, x: Inputs) -> nn.Module:
+        """Attention modules pass a rate of zero in eval mode, so in a copy they get train mode."""
+        if self._woken is None:
+            with Masking(lambda *_: None):
+                traced = trace(self.network, x)
+            owners = (traced.holders(i)[:1] for i, step in enumerate(traced.steps) if step.idle)
+            names = sorted({run.site.module for runs in owners for run in runs})
+            with Masking(lambda *_: None):  # unless train mode changes more than the rate
+                woken = forward(_training(self.network, names), nested.repeated(x, 2))
+            close = woken.shape == traced.outputs.shape and woken.allclose(
+                traced.outputs, 0.02, 1e-3
+            )
+            self._woken = names if close else []
+        return _training(self.network, self._woken)
 
 
-class _SharedMasks(TorchFunctionMode):
-    """Turns every dropout call on, with one mask for all rows; or off, without a generator."""
+def _training(network: nn.Module, names: list[str]) -> nn.Module:
+    twin = sharing(network) if names else network
+    for name in names:
+        twin.get_submodule(name).training = True
+    return twin
 
-    def __init__(self, generator: torch.Generator | None) -> None:
-        super().__init__()
-        self.generator, self.used = generator, False
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not functional.dropout and func not in _CHANNEL_WISE:
-            return func(*args, **(kwargs or {}))
-        x, p = args[0], kwargs["p"]
-        if p == 0 or self.generator is None:
-            return x
-        self.used = True
-        shape = x.shape[1:] if func is functional.dropout else (x.shape[1], *[1] * (x.ndim - 2))
-        keep = torch.rand(shape, generator=self.generator) >= p
-        return x * (keep / (1 - p) if p < 1 else keep).to(x)
+def _find_rows(network: nn.Module, x: Inputs) -> list[_Rows]:
+    """Run two and three copies of one row, and see along which axis each dropout's input grows."""
+    seen: dict[int, list[Tensor]] = {2: [], 3: []}
+    for copies, tensors in seen.items():
+        with Masking(lambda h, *_, kept=tensors: kept.append(h.clone())) as masking:
+            forward(network, nested.repeated(x[:1], copies))
+    layout = []
+    for two, three in zip(*seen.values(), strict=False):
+        axis = next((i for i in range(two.ndim) if two.shape[i] != three.shape[i]), None)
+        if axis is None or two.shape[axis] == 2:
+            layout.append(_Rows(axis))
+            continue
+        halves, pairs = two.unflatten(axis, (2, -1)), two.unflatten(axis, (-1, 2))
+        outer = halves.diff(dim=axis).abs().sum() <= pairs.diff(dim=axis + 1).abs().sum()
+        packed = masking.packs and two.ndim == 2
+        layout.append(_Rows(axis, "packed" if packed else "outer" if outer else "inner"))
+    return layout
+
+
+def _uniform(shape: Sequence[int], generator: torch.Generator) -> Tensor:
+    return torch.rand(*shape, generator=generator)
+
+
+def _uniform_by_position(shape: Sequence[int], generator: torch.Generator) -> Tensor:
+    """Uniform numbers that are a hash of their indices, so that padding at the end changes none."""
+    bits, *steps = torch.randint(2**62, (len(shape) + 1,), generator=generator)
+    for size, step in zip(shape, steps, strict=True):
+        bits = bits[..., None] + torch.arange(size) * step
+    for factor in (0x5851F42D4C957F2D, 0x2545F4914F6CDD1D):
+        bits = (bits ^ ((bits >> 32) & 0xFFFFFFFF)) * factor
+    return torch.div((bits >> 40) & 0xFFFFFF, 2**24)

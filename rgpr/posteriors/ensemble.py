@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from typing import Self
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from rgpr._network.running import forward, moved, require_module
+from rgpr._data.nested import Inputs
+from rgpr._network.modes import moved
+from rgpr._network.running import forward, require_module
 from rgpr.posteriors.base import BaseMethod
 from rgpr.prediction import Samples
 
@@ -21,6 +23,8 @@ class Ensemble(BaseMethod):
         likelihood: "classification" or "regression".
     """
 
+    thread_safe = True
+
     def __init__(self, networks: Iterable[nn.Module], likelihood: str = "classification") -> None:
         if isinstance(networks, nn.Module) and not isinstance(networks, nn.ModuleList):
             raise TypeError("Ensemble takes a list of networks. For one, use PointEstimate.")
@@ -29,7 +33,7 @@ class Ensemble(BaseMethod):
             raise ValueError("Ensemble needs at least one network, but the list is empty.")
         super().__init__(self.networks[0], likelihood)
 
-    def outputs(self, x: Tensor, samples: int | None, seed: int) -> Samples:
+    def outputs(self, x: Inputs, samples: int | None, seed: int) -> Samples:
         """One sample per member."""
         return Samples(torch.stack([forward(each, x).cpu().double() for each in self.networks]))
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from torch import Tensor
-
+from rgpr._data.nested import Inputs
 from rgpr.posteriors.base import BaseMethod
 from rgpr.prediction import Gaussian
 
@@ -16,8 +15,8 @@ class PointEstimate(BaseMethod):
         likelihood: "classification" or "regression".
     """
 
-    single_pass = True
+    single_pass = thread_safe = True
 
-    def outputs(self, x: Tensor, samples: int | None, seed: int) -> Gaussian:
+    def outputs(self, x: Inputs, samples: int | None, seed: int) -> Gaussian:
         """The network's outputs, with zero variance."""
         return Gaussian(self.forward(x))

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from rgpr._core.likelihoods import gaussian_nll
-from rgpr.prediction import Outputs, log_probit
+from rgpr.posteriors import noise
+from rgpr.prediction import Outputs, for_probit, log_probit
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Cached:
     ) -> Cached:
         """Join the outputs of successive batches. A classifier has no `noise_std`."""
         pairs = [
-            part._for_probit()
+            for_probit(part)
             if noise_std is None
             else (part.mean[None], part.variance + noise_std.square())
             for part in parts
@@ -34,8 +35,16 @@ class Cached:
         means, variances = zip(*pairs, strict=True)
         return cls(torch.cat(means, dim=1), torch.cat(variances), targets)
 
+    def with_likeliest_noise(self, noise_std: Tensor | None) -> tuple[Cached, Tensor | None]:
+        """For a regression with this `noise_std`: the same with the best noise, and that noise."""
+        if noise_std is None or self.targets is None:
+            return self, None
+        own = (self.variance - noise_std.square()).clamp(min=0)
+        best = noise.likeliest(self.means[0], own, self.targets)
+        return Cached(self.means, own + best.square(), self.targets), best
+
     def log_probs(self, residual: Tensor | None = None) -> Tensor:
-        """Log class probabilities, (n, classes), given a residual variance (n,)."""
+        """Log class probabilities, (n, classes), given a residual variance (n, 1)."""
         return log_probit(self.means, self._total(residual))
 
     def nll(self, residual: Tensor | None = None) -> Tensor:
@@ -46,4 +55,4 @@ class Cached:
         return -self.log_probs(residual).gather(1, self.targets[:, None]).mean()
 
     def _total(self, residual: Tensor | None) -> Tensor:
-        return self.variance if residual is None else self.variance + residual[:, None]
+        return self.variance if residual is None else self.variance + residual

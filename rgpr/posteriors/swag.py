@@ -13,12 +13,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from rgpr._core import progress
 from rgpr._core.arguments import count, positive
 from rgpr._core.likelihoods import class_logits
 from rgpr._core.precision import single
 from rgpr._data import batches
+from rgpr._data.moments import Moments
+from rgpr._data.nested import Inputs
 from rgpr._network import training
-from rgpr._network.running import forward, require_module, trainable_copy
+from rgpr._network.modes import start_training, trainable_copy
+from rgpr._network.running import forward, require_module
+from rgpr._network.tracing import Trace
 from rgpr.posteriors.base import BaseMethod
 from rgpr.prediction import Samples
 
@@ -40,7 +45,8 @@ class SWAG(BaseMethod):
     """
 
     _built: tuple[nn.Module, list[dict[str, Tensor]]] | None  # see `_materialised`
-    _REMEDY = "the posterior is too wide. Lower scale or lr"
+    thread_safe = True
+    remedy = "the posterior is too wide. Lower scale or lr"
     _ARGUMENTS = ("likelihood", "rank", "scale", "samples", "seed")
     _STATE = (
         *BaseMethod._STATE,
@@ -51,6 +57,8 @@ class SWAG(BaseMethod):
         "_deviations",
         "_buffers",
         "_statistics",
+        "_others",
+        "_still",
     )
 
     def __init__(
@@ -71,7 +79,8 @@ class SWAG(BaseMethod):
     def collect(self, network: nn.Module) -> Self:
         """Add a snapshot of `network`'s weights. After two, the model can predict.
 
-        Until `fit(train)` refits them, BatchNorm statistics are the snapshots' average.
+        Until `fit(train)` refits them, BatchNorm statistics are the snapshots' average. Those that
+        are the same in all snapshots are frozen, and stay so. Other buffers are the last one's.
         """
         shapes = [
             [p.shape for p in n.parameters()] for n in (require_module(network), self.network)
@@ -100,7 +109,7 @@ class SWAG(BaseMethod):
             data: Training data. Tensors and Datasets are shuffled; a loader should shuffle itself.
             epochs: Of SGD with momentum 0.9 on a copy of the network. By default 20, or none if
                 you have collected snapshots. Training starts a new set of snapshots.
-            lr: The constant learning rate.
+            lr: The constant learning rate. A regression trains as if its targets were standardised.
             snapshots_per_epoch: Taken at even intervals.
             weight_decay: Of SGD.
             batch_size: For training and for the statistics.
@@ -114,17 +123,18 @@ class SWAG(BaseMethod):
             count("statistics_batches", statistics_batches)
         data = batches.repeatable(data)
         with self._fitting() as draft:
-            for _ in draft.examples(data):
-                pass  # bad data are refused before any training
+            targets = Moments()
+            for _, y in draft.examples(data):  # bad data are refused before any training
+                targets.add(y.reshape(len(y), -1))
             if epochs:
-                draft._train(data, epochs, snapshots_per_epoch, batch_size, sgd)
-            draft._require_ready("it can fit")
+                draft._train(data, targets.spread, epochs, snapshots_per_epoch, batch_size, sgd)
+            draft.require_ready("it can fit")
             draft._refit_statistics(data, batch_size, statistics_batches)
             if self.likelihood == "regression":
                 draft.learn(data)
         return self
 
-    def outputs(self, x: Tensor, samples: int | None, seed: int) -> Samples:
+    def outputs(self, x: Inputs, samples: int | None, seed: int) -> Samples:
         """One output per fixed weight sample."""
         network, members = self._materialised()
         return Samples(torch.stack([forward(network, x, each) for each in members[:samples]]))
@@ -145,7 +155,16 @@ class SWAG(BaseMethod):
         self._deviations: list[Tensor] = []
         self._buffers: dict[str, Tensor] = {}  # BatchNorm statistics, averaged over snapshots
         self._statistics: list[dict[str, Tensor]] = []  # refitted: the mean's, then each sample's
+        self._still: list[str] = []  # those of them that no snapshot has changed
+        self._others: dict[str, Tensor] = {}  # the other buffers, from the last snapshot
         self._built = None
+
+    def _inspect(self, traced: Trace) -> None:
+        super()._inspect(traced)
+        self._head = traced.features.module if traced.features and traced.ends_linearly else None
+
+    def _relied_on(self) -> list[nn.Module]:
+        return []  # it has all weights itself, and your network may train on
 
     def _add(self, network: nn.Module) -> None:
         weights = torch.cat([single(p).flatten().cpu() for p in network.parameters()])
@@ -158,28 +177,45 @@ class SWAG(BaseMethod):
         self._deviations = (
             [*self._deviations, weights - self._mean][-self.rank :] if self.rank else []
         )
-        self._buffers = {
-            name: self._buffers.get(name, value).lerp(value, 1 / self.snapshots)
-            for name, value in _running_statistics(network).items()
+        statistics = _running_statistics(network)
+        earlier = self._buffers or statistics
+        still = self._still if self._buffers else statistics
+        self._still = [name for name in still if statistics[name].equal(earlier[name])]
+        self._buffers = {n: earlier[n].lerp(v, 1 / self.snapshots) for n, v in statistics.items()}
+        self._others = {
+            name: value.to("cpu", copy=True)
+            for name, value in network.named_buffers()
+            if name not in statistics
         }
         self._statistics, self._built = [], None
 
     def _train(
-        self, data: batches.Data, epochs: int, per_epoch: int, batch_size: int, sgd: dict[str, Any]
+        self,
+        data: batches.Data,
+        units: Tensor,
+        epochs: int,
+        per_epoch: int,
+        batch_size: int,
+        sgd: dict[str, Any],
     ) -> None:
         self._forget()
-        network = trainable_copy(self.network).train()
-        steps = sum(len(x) > 1 for x in batches.inputs(data, batch_size))
+        network = trainable_copy(self.network)
+        start_training(network, self.network)
+        if self.likelihood == "regression" and self._head is not None:
+            # The last layer's weights are in the targets' units, so its steps must be too.
+            for weight in network.get_submodule(self._head).parameters(recurse=False):
+                if weight.requires_grad:
+                    square = units.square().to(weight).view(-1, *[1] * (weight.ndim - 1))
+                    weight.register_hook(square.mul)
+        steps = sum(len(x) > 1 for x, _ in self.intake.examples(data, batch_size))
         due = {math.ceil(steps * (i + 1) / per_epoch) % max(steps, 1) for i in range(per_epoch)}
         done = counting(1)
 
-        def loss(x: Tensor, y: Tensor) -> Tensor:
+        def loss(x: Inputs, y: Tensor) -> Tensor:
             outputs = forward(network, x)
             if self.likelihood == "regression":
-                return functional.mse_loss(outputs, y.to(outputs).reshape(outputs.shape))
-            return functional.cross_entropy(
-                class_logits(outputs), y.flatten().long().to(outputs.device)
-            )
+                return ((outputs - y.to(outputs)) / units.to(outputs)).square().mean()
+            return functional.cross_entropy(class_logits(outputs), y.to(outputs.device))
 
         def snapshot() -> None:
             if next(done) % steps in due:
@@ -188,16 +224,18 @@ class SWAG(BaseMethod):
 
         optimizer = torch.optim.SGD(network.parameters(), **sgd)
         options: dict[str, Any] = {"epochs": epochs, "seed": self.seed, "batch_size": batch_size}
-        training.train(loss, optimizer, data, label="SWAG", after_step=snapshot, **options)
+        options |= {"label": "SWAG", "read": self.intake.examples, "after_step": snapshot}
+        training.train(loss, optimizer, data, **options)
 
     def _refit_statistics(self, data: batches.Data, batch_size: int, limit: int | None) -> None:
         self._statistics, self._built = [], None
-        if not self._buffers:
+        moving = {name.rpartition(".")[0] for name in self._buffers if name not in self._still}
+        if not moving:
             return
         network, members = self._materialised()
-        norms = [m for m in network.modules() if isinstance(m, _BatchNorm)]
+        norms: list[Any] = [network.get_submodule(name) for name in moving]
         refitted = []
-        for weights in [{}, *members]:
+        for weights in progress.counted([{}, *members], len(members) + 1, "sample"):
             for norm in norms:
                 norm.reset_running_stats()
                 norm.train()
@@ -206,7 +244,8 @@ class SWAG(BaseMethod):
             }
             rows = 0
             with training.seeded(self.seed) as generator:
-                for x, _ in islice(batches.examples(data, batch_size, shuffle=generator), limit):
+                examples = self.intake.examples(data, batch_size, shuffle=generator)
+                for x, _ in islice(examples, limit):
                     if len(x) > 1:
                         rows += len(x)
                         for norm in norms:
@@ -217,16 +256,22 @@ class SWAG(BaseMethod):
 
     def _materialised(self) -> tuple[nn.Module, list[dict[str, Tensor]]]:
         """The mean network and the weight samples, rebuilt from the moments when first needed."""
-        if self._built is None:
-            network = trainable_copy(self.network).eval().requires_grad_(False)
+        built = self._built
+        if built is None:
+            network = trainable_copy(self.network).requires_grad_(False)
+            for module in network.modules():
+                module.training = False
             statistics = self._statistics or [self._buffers] * (self.samples + 1)
             # NumPy guarantees this stream, so a saved model needs only the seed.
             random = np.random.RandomState(self.seed)
             vectors = (self._draw(random) if i else self._mean for i in range(self.samples + 1))
             mean, *members = map(_named, [network] * len(statistics), vectors, statistics)
-            network.load_state_dict(mean, strict=False)
-            self._built = network, members
-        return self._built
+            own = dict(network.named_parameters()) | dict(network.named_buffers())
+            for name, value in (mean | self._others).items():
+                if name in own:
+                    own[name].data = value.to(own[name], copy=True)
+            built = self._built = network, members
+        return built
 
     def _draw(self, random: np.random.RandomState) -> Tensor:
         normal = torch.from_numpy(random.standard_normal(len(self._mean))).to(self._mean)
@@ -237,7 +282,8 @@ class SWAG(BaseMethod):
                 noise.add_(deviation, alpha=z / math.sqrt(rank - 1))
         return self._mean + math.sqrt(self.scale) * noise
 
-    def _require_ready(self, action: str) -> None:
+    def require_ready(self, action: str) -> None:
+        """Two snapshots are enough."""
         if self.snapshots < 2:
             raise RuntimeError(
                 f"SWAG needs two snapshots before {action}, and has {self.snapshots}: call "

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-import warnings
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn import functional
 
+from rgpr._core.arguments import warn
 from rgpr._core.likelihoods import class_logits
+from rgpr._core.precision import result
 from rgpr._data import batches
+from rgpr._data.nested import Inputs
 from rgpr.posteriors.base import BaseMethod
 from rgpr.prediction import Gaussian
 
@@ -24,7 +26,7 @@ class TemperatureScaling(BaseMethod):
         temperature: That number, between 0.01 and 100.
     """
 
-    single_pass = True
+    single_pass = thread_safe = True
     _ARGUMENTS = ()
     _STATE = (*BaseMethod._STATE, "temperature")
 
@@ -36,14 +38,13 @@ class TemperatureScaling(BaseMethod):
         """Minimise the NLL, which is convex in the inverse temperature, on cached logits."""
         from scipy.optimize import minimize_scalar
 
-        pairs = [(self.forward(x).cpu().double(), y) for x, y in self.examples(data)]
+        pairs = [(result(self.forward(x)), y) for x, y in self.examples(data)]
         logits, labels = (torch.cat(column) for column in zip(*pairs, strict=True))
-        logits = class_logits(self._finite(logits))
+        logits = class_logits(self.intake.finite(logits))
         if (logits.argmax(dim=1) == labels).all():
-            warnings.warn(
+            warn(
                 "The network makes no mistake on these data, so their NLL would drive the "
-                "temperature to zero. It stays 1: fit on more, held-out data.",
-                stacklevel=3,
+                "temperature to zero. It stays 1: fit on more, held-out data."
             )
             self.temperature = 1.0
             return
@@ -52,10 +53,20 @@ class TemperatureScaling(BaseMethod):
             bounds=(math.log(0.01), math.log(100)),
         )
         self.temperature = math.exp(best.x)
+        if self.temperature > 99:
+            warn(
+                "The temperature has reached its upper bound of 100. Either the labels are "
+                "numbered otherwise than in training, or the logits are huge: check both."
+            )
+        elif self.temperature < 0.0101:
+            warn(
+                "The temperature has reached its lower bound of 0.01, so the model stays "
+                "underconfident. Scale the network's logits up, and fit on more data."
+            )
 
-    def outputs(self, x: Tensor, samples: int | None, seed: int) -> Gaussian:
+    def outputs(self, x: Inputs, samples: int | None, seed: int) -> Gaussian:
         """The scaled logits, with zero variance."""
-        return Gaussian(self.forward(x).cpu().double() / self.temperature)
+        return Gaussian(result(self.forward(x)) / self.temperature)
 
     def _tune(self, validation: batches.Data) -> None:
         self.fit(validation)

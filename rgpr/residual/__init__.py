@@ -1,1 +1,1 @@
-"""The ReLU-GP residual: where it reads the network, what it sees there, and its tuning."""
+"""The ReLU-GP residual. Eq. 8 is in `term`; `taps` and `structure` say where it reads a network."""

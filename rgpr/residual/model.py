@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, Self, TypeVar
+from itertools import chain
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from rgpr._core.arguments import choice, count, positive
-from rgpr._core.likelihoods import class_logits
+from rgpr._core.arguments import choice, count, positive, warn
+from rgpr._core.constants import Constants
+from rgpr._core.precision import widening
 from rgpr._data import batches
-from rgpr._network.tracing import Site, trace
+from rgpr._data.nested import Inputs
+from rgpr._data.padding import Rule
+from rgpr._network.hooks import Site
+from rgpr._storage.file import Entry
 from rgpr.posteriors.base import BaseMethod
-from rgpr.posteriors.model import Model
+from rgpr.posteriors.diagnosis import Comparison
+from rgpr.posteriors.intake import Intake
+from rgpr.posteriors.model import Answer, Model
 from rgpr.posteriors.scoring import Cached
 from rgpr.prediction import Outputs
 from rgpr.residual import tuning
-from rgpr.residual.outliers import synthetic_outliers
-from rgpr.residual.spaces import SPACES, Raw
-from rgpr.residual.taps import reading, resolve
-
-T = TypeVar("T")
+from rgpr.residual.outliers import Outliers
+from rgpr.residual.spaces import SPACES
+from rgpr.residual.taps import Plan, Tap, plan
+from rgpr.residual.term import Term, learn_constants
+from rgpr.residual.views import View
 
 
 class RGPR(Model):
@@ -35,17 +42,24 @@ class RGPR(Model):
     Args:
         base: A fitted base method. It is never changed.
         layers: The taps: "input", "features" (the input of the last linear layer) and names of
-            modules, for their outputs. None takes the input, the end of each stage of a CNN or
-            each hidden layer of an MLP, and the features. After `fit` it shows the choice.
+            modules, for their outputs. None takes the inputs and the features, and between them
+            four blocks of a transformer, the end of each stage of a CNN, or each hidden layer of
+            an MLP. Token ids are never tapped. After `fit` it shows the choice.
         variance: σ², as one number or one per tap. "auto" gives the taps equal shares that add,
-            on average over the fitted data, 0.1 to the logit variance; in regression 2 % of the
-            base's variance, or 1 % of the noise variance if it has none.
+            on average over the fitted data, 0.1 to the logit variance; in regression 2 % of
+            each output's variance under the base, or 1 % of its noise variance if it has none.
         taps: What the kernel sees: "standardized" activations as in the paper's experiments,
             "raw" ones as in its formulas, or "whitened" ones, this project's extension.
     """
 
     _ARGUMENTS = ("taps",)
-    _STATE = ("_given_layers", "_given_variance", "_variances")
+    _STATE = (*Model._STATE, "_given_layers", "_given_variance", "_variances", "_shares")
+    _plan: Plan | None = None
+    _variances: Tensor | None = None
+    _shares: Tensor | None = (
+        None  # of the residual, for each output of a regression; their mean is 1
+    )
+    _term: Term | None = None  # made from all of these by `_set_variances`
 
     def __init__(
         self,
@@ -59,13 +73,11 @@ class RGPR(Model):
                 f"RGPR takes a base method, not a {type(base).__name__}. Wrap a network first, as "
                 "in rgpr.LastLayerLaplace(network).fit(train), or use rgpr.from_laplace."
             )
-        self.base, self.likelihood = base, base.likelihood
+        self.base, self.likelihood, self.thread_safe = base, base.likelihood, base.thread_safe
         self.taps = choice("taps", taps, SPACES)
         self._given_layers = _checked_layers(layers)
         self._given_variance = _checked_variance(variance)
-        self._sites: dict[str, Site | None] = {}
-        self._spaces: list[Raw] = []
-        self._variances: Tensor | None = None
+        self._constants: list[Constants] = []
 
     def __repr__(self) -> str:
         """The base and the taps."""
@@ -74,7 +86,7 @@ class RGPR(Model):
     @property
     def layers(self) -> list[str] | None:
         """The names of the taps."""
-        return list(self._sites) or self._given_layers
+        return [tap.name for tap in self._plan.taps] if self._plan else self._given_layers
 
     @property
     def variance(self) -> float | list[float] | str:
@@ -86,9 +98,9 @@ class RGPR(Model):
         checked = _checked_variance(value)
         if isinstance(checked, str):
             raise ValueError("Only numbers can be assigned: for 'auto', fit a new RGPR.")
-        if self._sites:
-            self._variances = self._per_tap(checked)
-        self._given_variance = checked
+        if self._plan:
+            self._set_variances(self._per_tap(checked), self._shares)
+        self._given_variance, self._tuned = checked, False
 
     @property
     def noise_std(self) -> Tensor | None:
@@ -97,13 +109,26 @@ class RGPR(Model):
 
     def fit(self, data: batches.Data) -> Self:
         """Learn where the training data lie at each tap. Inputs alone will do."""
-        self.base._require_ready("RGPR can be fitted on it")
-        automatic = self._given_variance == "auto"
-        data = batches.repeatable(data) if automatic else data  # "auto" takes a second pass
-        with self._updating() as draft:
-            draft._fit_spaces(data)
-            if automatic:
-                draft._variances = draft._automatic_variances(data)
+        self.base.require_ready("RGPR can be fitted on it")
+        given, intake = self._given_variance, self.intake
+        data = batches.repeatable(data) if given == "auto" else data  # which takes a second pass
+        with self._updating("Fitting") as draft:
+            inputs = intake.inputs(data)
+            first = next(inputs)
+            draft._plan = plan(self.base.mean_network, first, self._given_layers)
+            variances = None if isinstance(given, str) else draft._per_tap(given)
+            space = SPACES[self.taps]
+            draft._constants = learn_constants(
+                draft._plan, space, self.base, chain([first], inputs)
+            )
+            del first
+            draft._set_variances(
+                *(draft._automatic(data) if variances is None else (variances, None))
+            )
+            draft._note_weights()
+            if self._tuned:
+                warn("fit() has undone RGPR's tuning: call tune() again, or assign model.variance.")
+            draft._tuned = False
         return self
 
     def tune(
@@ -116,13 +141,13 @@ class RGPR(Model):
         nll_tolerance: float | None = 0.01,
         seed: int = 0,
     ) -> Self:
-        """Choose each tap's σ². The data pass through the network once.
+        """Choose each tap's σ². The data pass through the network once, a batch at a time.
 
         Args:
             validation: Held-out inliers with targets.
             outliers: Inputs to be unsure about; never the ones you evaluate on. By default they
-                are made from the validation inputs: the paper's Noise set for images, and
-                uniform draws within each column's range otherwise.
+                are made from the validation inputs: the paper's Noise set for images,
+                random tokens for texts, and uniform draws within each column's range otherwise.
             objective: "entropy" (eq. 12, the default for classification), "nll" (the only one for
                 regression) or "ood" (the NLL − λ·the outliers' mean log-probability).
             trade_off: λ; by default 1 for "entropy" and 0.5 for "ood".
@@ -130,7 +155,7 @@ class RGPR(Model):
                 this much above the base's. None turns that off, as in the paper.
             seed: For the default outliers and a sampled base.
         """
-        self._require_ready("tune()")
+        self.require_ready("tune()")
         regression = self.likelihood == "regression"
         default = "nll" if regression else "entropy"
         name = choice("objective", default if objective is None else objective, tuning.TRADE_OFFS)
@@ -142,19 +167,33 @@ class RGPR(Model):
         weight, seed = positive("trade_off", weight, or_zero=True), count("seed", seed, 0)
         if nll_tolerance is not None:
             positive("nll_tolerance", nll_tolerance, or_zero=True)
-        with self._updating() as draft:
-            inputs, targets = zip(*self.base.examples(validation), strict=True)
-            inliers = self._cache(inputs, torch.cat(targets), seed)
-            if name != "nll" and outliers is None:
-                outliers = synthetic_outliers(torch.cat(inputs), seed)
-            far = None if outliers is None else self._cache(batches.inputs(outliers), None, seed)
+        assert self._plan is not None
+        maker = Outliers(self._plan) if name != "nll" and outliers is None else None
+        validation = validation if maker is None else batches.repeatable(validation)
+        with self._updating("Tuning") as draft:
+            intake, term = self.intake, self._unit_term()
+            comparison = Comparison(self.base) if self.base.remedy and not regression else None
+            parts, labels = [], []
+            for x, y in intake.examples(validation):
+                parts.append(self._outputs_and_kernels(term, x, seed))
+                labels.append(y)
+                if maker is not None:
+                    maker.observe(x)
+                if comparison is not None:
+                    comparison.add(x, parts[-1][0], y)
+            inliers, far = self._tapped(parts, torch.cat(labels)), None
+            if name != "nll":
+                again = (x for x, _ in intake.examples(validation))
+                inputs = intake.inputs(outliers) if maker is None else maker.like(again, seed)
+                far = self._tapped([self._outputs_and_kernels(term, x, seed) for x in inputs], None)
             size = 0.01 * inliers.outputs.variance.mean().item() if regression else 0.1
-            unit = _equal_shares(inliers.kernels.mean(dim=0), size)
+            unit = tuning.equal_shares(inliers.kernels.mean(dim=0), size)
             found = tuning.minimise(tuning.objective(name, inliers, far, weight), unit)
-            guarded = (
-                found if nll_tolerance is None else tuning.guard(found, inliers, nll_tolerance)
-            )
-            draft._variances = guarded
+            found = found if nll_tolerance is None else tuning.guard(found, inliers, nll_tolerance)
+            draft._set_variances(found, inliers.shares if regression else None)
+            draft._tuned = True
+            if comparison is not None:  # the guard holds RGPR to its base, which may itself be poor
+                comparison.judge(held_out=True)
         return self
 
     def to(self, device: str | torch.device) -> Self:
@@ -162,146 +201,110 @@ class RGPR(Model):
         self.base = copy.copy(self.base).to(device)
         return self
 
-    def _fit_spaces(self, data: batches.Data) -> None:
-        spaces: list[Raw] = []
-        for x in batches.inputs(data):
-            self.base._accept(x)
-            if not spaces:
-                network = self.base.mean_network
-                self._sites = resolve(
-                    None if network is None else trace(network, x), self._given_layers
-                )
-                spaces = [SPACES[self.taps](name) for name in self._sites]
-                if not isinstance(self._given_variance, str):
-                    self._variances = self._per_tap(self._given_variance)
-            mean, units = self._tap(x, self._mean, [space.units for space in spaces])
-            classes = class_logits(mean).shape[1] if self.likelihood == "classification" else 1
-            for space, values in zip(spaces, units, strict=True):
-                space.observe(self.base._finite(values), self._predicted(mean), classes)
-        for space in spaces:
-            space.finish()
-        self._spaces = [SPACES[self.taps](s.tap, s.constants) for s in spaces]  # without the sums
+    # What follows is for rgpr's own parts, and is no more public than if it had an underscore.
 
-    def _automatic_variances(self, data: batches.Data) -> Tensor:
-        kernels, variance, rows = torch.zeros(()), 0.0, 0
-        for x in batches.inputs(data):
+    @property
+    def intake(self) -> Intake:
+        """The base's."""
+        return self.base.intake
+
+    def require_ready(self, action: str) -> None:
+        """Refuse `action` until both this model and its base are fitted."""
+        if self._term is None:
+            raise RuntimeError(f"RGPR needs fit(train) before {action}")
+        self.base.require_ready(action)
+
+    def for_shipping(self) -> tuple[Self, nn.Module | None, torch.device]:
+        """The term has all that it needs of the constants."""
+        slim = copy.copy(self)
+        slim.base, network, device = self.base.for_shipping()
+        slim._constants = []
+        return slim, network, device
+
+    def entry(self) -> Entry:
+        """What a file stores."""
+        assert self._plan is not None
+        base, entry = self.base.entry(), super().entry()
+        entry["state"] |= self._plan._asdict() | {"constants": self._constants}
+        entry["base"] = base
+        return entry
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Take back the state of an `entry`."""
+        super().restore(state)
+        taps = [Tap(name, site and Site(*site), View(*view)) for name, site, view in state["taps"]]
+        self._plan = Plan(taps, [Rule(*rule) for rule in state["padding"]], state["indices"])
+        self._constants = state["constants"]
+        self._set_variances(state["_variances"], self._shares)
+        self._note_weights()
+
+    def staleness(self, *, thorough: bool) -> str:
+        """The taps' statistics can be overtaken, and so can the base."""
+        return super().staleness(thorough=thorough) or self.base.staleness(thorough=thorough)
+
+    def _answer(self, x: Inputs, samples: int | None, seed: int) -> Answer:
+        assert self._term is not None
+        outputs, residual = self._term.total(self.base, x, samples, seed)
+        return Answer(outputs, outputs.variance + self._term.shared_out(residual), residual)
+
+    def _relied_on(self) -> list[nn.Module]:
+        network = self.base.mean_network
+        return [] if network is None else [network]
+
+    def _set_variances(self, variances: Tensor, shares: Tensor | None) -> None:
+        self._variances, self._shares = variances, shares
+        self._term = self._term_with(variances.tolist(), shares)
+
+    def _unit_term(self) -> Term:
+        return self._term_with([1.0] * len(self._constants), None)
+
+    def _term_with(self, variances: list[float], shares: Tensor | None) -> Term:
+        assert self._plan is not None
+        space = SPACES[self.taps](self._plan.taps, self._constants, variances)
+        return Term(self._plan, space, shares)
+
+    def _automatic(self, data: batches.Data) -> tuple[Tensor, Tensor | None]:
+        """The variances that "auto" stands for, and each output's share of the residual."""
+        kernels = variance = torch.zeros(())
+        term, rows = self._unit_term(), 0
+        for x in self.intake.inputs(data):
             if self.likelihood == "regression":
-                outputs, values = self._outputs_and_kernels(x, None, 0)
-                variance += outputs.variance.mean(dim=1).sum().item()
+                outputs, values = self._outputs_and_kernels(term, x, 0)
+                variance = variance + outputs.variance.sum(dim=0)
             else:
-                values = self._kernels(x)
+                values, _ = widening(partial(term.each_alone, self.base, x), lambda found: found)
             kernels, rows = kernels + values.sum(dim=0), rows + len(x)
-        size = 0.1
-        if self.likelihood == "regression":
-            noise = 0.0 if self.noise_std is None else self.noise_std.square().mean().item()
-            size = 0.02 * variance / rows or 0.01 * noise
-        return _equal_shares(self.base._finite(kernels) / rows, size)
+        kernels = self.intake.finite(kernels) / rows
+        if self.likelihood == "classification":
+            return tuning.equal_shares(kernels, 0.1), None
+        noise = 0.0 if self.noise_std is None else self.noise_std.square()
+        sizes = (0.02 * variance / rows).where(variance > 0, 0.01 * noise)
+        return tuning.equal_shares(kernels, sizes.mean().item()), (sizes / sizes.mean()).nan_to_num(
+            1
+        )
 
     def _per_tap(self, variance: float | list[float]) -> Tensor:
-        values = variance if isinstance(variance, list) else [variance] * len(self._sites)
-        if len(values) != len(self._sites):
+        names = self.layers or []
+        values = variance if isinstance(variance, list) else [variance] * len(names)
+        if len(values) != len(names):
             raise ValueError(
-                f"variance has {len(values)} numbers for the {len(self._sites)} taps "
-                f"{list(self._sites)}: give one number, or one per tap."
+                f"variance has {len(values)} numbers for the {len(names)} taps {names}: give one "
+                "number, or one per tap."
             )
         return torch.tensor(values, dtype=torch.float64)
 
-    def _tap(
-        self, x: Tensor, run: Callable[[Tensor], T], functions: list[Callable[[Tensor], Tensor]]
-    ) -> tuple[T, list[Tensor]]:
-        """Return `run(x)`, and what each tap's function made of its activations meanwhile."""
-        found: list[list[Tensor]] = [[] for _ in functions]  # `run` may take a few rows at a time
+    def _outputs_and_kernels(self, term: Term, x: Inputs, seed: int) -> tuple[Outputs, Tensor]:
+        def telltale(found: tuple[Outputs, Tensor]) -> Tensor:
+            return found[0].variance.sum() + found[1].sum()
 
-        def read(index: int, h: Tensor) -> None:
-            found[index].append(functions[index](h))
+        return widening(partial(term.each, self.base, x, seed), telltale)[0]
 
-        readers: dict[Site, list[Callable[[Tensor], None]]] = {}
-        for index, site in enumerate(self._sites.values()):
-            if site is None:
-                read(index, x)
-            else:
-                readers.setdefault(site, []).append(partial(read, index))
-        with reading(self.base.mean_network, readers):
-            result = run(x)
-        for name, parts in zip(self._sites, found, strict=True):
-            if sum(map(len, parts)) != len(x):
-                raise ValueError(
-                    f"The tap {name!r} did not see each row exactly once. Choose layers that "
-                    "run for every input."
-                )
-        return result, [parts[0] if len(parts) == 1 else torch.cat(parts) for parts in found]
-
-    def _mean(self, x: Tensor) -> Tensor:
-        """Run the mean network. Only whitening needs the result, so only it pays for a GP's."""
-        needed = self.taps == "whitened" or self.base.mean_network is None
-        return self.base._centre(x) if needed else self.base.forward(x)
-
-    def _predicted(self, mean: Tensor) -> Tensor:
-        if self.likelihood == "regression":
-            return torch.zeros(len(mean), dtype=torch.long)
-        return class_logits(mean).argmax(dim=1)
-
-    def _finish(self, mean: Tensor, summaries: list[Tensor]) -> Tensor:
-        predicted, pairs = self._predicted(mean), zip(self._spaces, summaries, strict=True)
-        return torch.stack([space.kernel(summary, predicted) for space, summary in pairs], dim=1)
-
-    def _kernels(self, x: Tensor) -> Tensor:
-        """k(hₗ, hₗ) at σ² = 1, (n, taps), from a pass of the mean network."""
-        return self._finish(*self._tap(x, self._mean, [s.summarise for s in self._spaces]))
-
-    def _outputs_and_kernels(
-        self, x: Tensor, samples: int | None, seed: int
-    ) -> tuple[Outputs, Tensor]:
-        self.base._accept(x)
-        run = partial(self.base.outputs, samples=samples, seed=seed)
-        if not self.base.single_pass:
-            return run(x), self._kernels(x)
-        outputs, summaries = self._tap(x, run, [space.summarise for space in self._spaces])
-        return outputs, self._finish(outputs.mean, summaries)
-
-    def _outputs_and_residual(
-        self, x: Tensor, samples: int | None, seed: int
-    ) -> tuple[Outputs, Tensor]:
-        assert self._variances is not None
-        outputs, kernels = self._outputs_and_kernels(x, samples, seed)
-        return outputs, kernels @ self._variances
-
-    def _cache(self, inputs: Iterable[Tensor], targets: Tensor | None, seed: int) -> tuning.Tapped:
-        parts, kernels = zip(
-            *(self._outputs_and_kernels(x, None, seed) for x in inputs), strict=True
-        )
-        cached = Cached.of(parts, targets, self.noise_std)
-        self.base._finite(cached.means.sum() + cached.variance.sum())
-        return tuning.Tapped(cached, self.base._finite(torch.cat(kernels)))
-
-    def _networks(self) -> list[nn.Module]:
-        return self.base._networks()
-
-    def _row_shape(self, x: Tensor) -> tuple[int, ...]:
-        return self.base._row_shape(x)
-
-    def _require_ready(self, action: str) -> None:
-        if self._variances is None:
-            raise RuntimeError(f"RGPR needs fit(train) before {action}")
-        self.base._require_ready(action)
-
-    def _export(self) -> dict[str, Any]:
-        constants = [space.constants for space in self._spaces]
-        return super()._export() | {"sites": self._sites, "constants": constants}
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore(state)
-        self._sites = {name: site and Site(*site) for name, site in state["sites"].items()}
-        self._spaces = list(map(SPACES[self.taps], self._sites, state["constants"]))
-
-
-def _equal_shares(mean_kernels: Tensor, total: float) -> Tensor:
-    """Variances with which the taps add equal parts of `total`.
-
-    A tap that is constant on the data adds nothing there, and is treated as if its kernel were 1.
-    """
-    varies = mean_kernels > 1e-18
-    return total / varies.sum().clamp(min=1).item() / mean_kernels.where(varies, 1.0)
+    def _tapped(self, parts: list[tuple[Outputs, Tensor]], targets: Tensor | None) -> tuning.Tapped:
+        outputs, kernels = zip(*parts, strict=True)
+        cached = Cached.of(outputs, targets, self.noise_std)
+        self.intake.finite(cached.means.sum() + cached.variance.sum())
+        sizes = torch.ones(1).double() if self.noise_std is None else cached.variance.mean(dim=0)
+        return tuning.Tapped(cached, self.intake.finite(torch.cat(kernels)), sizes / sizes.mean())
 
 
 def _checked_layers(layers: Sequence[str] | None) -> list[str] | None:

@@ -1,39 +1,101 @@
-"""Where RGPR reads a network: choosing taps, naming them, and reading them in a forward pass.
+"""Where RGPR reads a network: choosing taps, naming them, and finding their layout.
 
 A tap is "input", "features" (the input of the last linear layer) or a module's name, for its
 output. `name@2` is the second run of a module that runs several times, `name:input` a module's
-input, and `features:output` the output of a module that is itself called "features".
+input, and `features:output` the output of a module that is itself called "features". A network's
+further inputs are `input:NAME`.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import groupby, takewhile
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from rgpr._core.arguments import suggest
-from rgpr._network.tracing import ROWS, Site, Step, Trace, watching
+from rgpr._data import nested, padding
+from rgpr._data.nested import FIRST, Inputs
+from rgpr._network.hooks import Site
+from rgpr._network.running import forward
+from rgpr._network.steps import RECURRENT, Step
+from rgpr._network.tracing import ROWS, Trace, trace
+from rgpr.residual.structure import hidden_sites
+from rgpr.residual.views import View
 
-_RESERVED = ("input", "features")
+_RESERVED = (FIRST, "features")
+_MOST_ADDED = 8  # tokens that a network may put before a sequence, such as [CLS]
 
 
-def resolve(traced: Trace | None, layers: Sequence[str] | None) -> dict[str, Site | None]:
-    """The site of each tap; None for the input. `traced` is None if there is no network."""
-    known: dict[str, Site | None] = {"input": None}
-    if traced is not None:
-        sites = [site for step in traced.steps if _has_rows(step) for site in step.sites]
-        if traced.features in sites:
-            known["features"] = traced.features
-        known |= {_name(site, traced): site for site in sites if site.module}
-        if layers is None:
-            layers = ["input", *(_name(site, traced) for site in _hidden(traced))]
-            if "features" in known and traced.features not in traced.steps[0].sites:
-                layers.append("features")
-    return {name: known[name] for layer in layers or ["input"] for name in _runs(layer, known)}
+class Tap(NamedTuple):
+    """A place where the kernel reads. An input has no site."""
+
+    name: str
+    site: Site | None
+    view: View
+
+
+class Plan(NamedTuple):
+    """The taps, how to tell padding, and which inputs are token ids."""
+
+    taps: list[Tap]
+    padding: list[padding.Rule]
+    indices: list[str]
+
+
+def plan(network: nn.Module | None, x: Inputs, layers: Sequence[str] | None) -> Plan:
+    """The taps named in `layers`, or the default ones, for inputs like `x`."""
+    if network is None:
+        names = [name for layer in layers or [FIRST] for name in _runs(layer, [FIRST])]
+        return Plan([Tap(name, None, View()) for name in names], [], [])
+    traced = trace(network, x)
+    rules, tensors = padding.find(x, traced.padding_ids), nested.named(x)
+    measured = [name for name, tensor in tensors.items() if _is_measured(name, tensor, traced)]
+    known: dict[str, tuple[Site | None, Step]] = {n: (None, traced.inputs[n]) for n in measured}
+    steps = {site: step for step in traced.steps if step.rows is not None for site in step.sites}
+    head = traced.features and steps.get(traced.features._replace(side="input"))
+    if head:
+        known["features"] = traced.features, head
+    known |= {_name(site, traced): (site, step) for site, step in steps.items() if site.module}
+    if layers is None:
+        names = [*measured, *(_name(site, traced) for site in hidden_sites(traced))]
+        names += ["features"] if head and head.operation != "input" else []
+    else:
+        for layer in set(layers) & {*tensors} - {*measured}:
+            raise ValueError(
+                f"The layer {layer!r} holds token ids or a mask, whose size means nothing: leave "
+                "it out of layers."
+            )
+        names = [name for layer in layers for name in _runs(layer, known)]
+
+    real, taps = padding.real_positions(rules, nested.repeated(x, ROWS)), []
+    for name in dict.fromkeys(names):
+        site, step = known[name]
+        view = _input_view(network, x, name, traced) if site is None else _view(step)
+        picked = site is not None and site.side.startswith("picked")
+        fitted = View() if picked else _with_padding(view, step, traced, real)
+        if fitted is None and layers is not None:
+            raise ValueError(
+                f"The layer {name!r} has another length than the padded input, so its padding "
+                "cannot be left out: choose another layer."
+            )
+        taps += [] if fitted is None else [Tap(name, site, fitted)]
+    if not taps:
+        raise ValueError(
+            "RGPR found nothing to tap: the inputs are token ids, and the network has no linear "
+            "layer. Name some of its modules in layers."
+        )
+    return Plan(taps, rules, sorted(traced.indices))
+
+
+def _is_measured(name: str, tensor: Tensor, traced: Trace) -> bool:
+    """Whether an input holds quantities, rather than ids, a mask or lengths, and is used."""
+    used = any(name in step.roots for step in traced.steps if step.operation != "input")
+    looked_up = name in traced.indices and not tensor.is_floating_point()
+    quantity = tensor.is_floating_point() or name == FIRST or tensor.ndim > 2
+    return (used or name == FIRST) and quantity and not looked_up and not nested.is_mask(name)
 
 
 def _runs(layer: str, known: Collection[str]) -> list[str]:
@@ -43,13 +105,9 @@ def _runs(layer: str, known: Collection[str]) -> list[str]:
         return runs
     hint = suggest(layer, [name for name in known if not name.endswith(":input")])
     raise ValueError(
-        f"Unknown layer {layer!r}: no module of that name runs and returns one tensor with a row "
+        f"Unknown layer {layer!r}: no module of that name runs and returns a tensor with a row "
         f"per input. {hint}"
     )
-
-
-def _has_rows(step: Step) -> bool:
-    return step.shape[:1] == (ROWS,)
 
 
 def _name(site: Site, traced: Trace) -> str:
@@ -57,72 +115,58 @@ def _name(site: Site, traced: Trace) -> str:
     return f"{name}:{site.side}" if site.side == "input" or name in _RESERVED else name
 
 
-def _hidden(traced: Trace) -> list[Site]:
-    """The end of each resolution stage of a CNN, or else each hidden layer."""
-    steps = traced.steps
-    cuts = [i for i in _cuts(steps) if _has_rows(steps[i])]
-    if any(step.operation.startswith("conv") for step in steps):
-        ends = _stage_ends(steps, cuts)
-    else:
-        weighted = [i for i, step in enumerate(steps) if step.has_weights]
-        entries = sorted({max((c for c in cuts if c < i), default=0) for i in weighted})
-        ends = [cut for cut in entries if cut >= min(weighted)]
-    chosen = [steps[i] for i in ends if steps[i].sites and traced.features not in steps[i].sites]
-    return list(dict.fromkeys(_best_site(step) for step in chosen))
+def _view(step: Step) -> View:
+    rows = step.rows or 0
+    if len(step.shape) < 3 or step.channel is None or step.channel == rows:
+        return View(rows)
+    channel = step.channel + (step.channel < rows)
+    return View(rows, channel, sequence=len(step.shape) == 3 and channel == 2)
 
 
-def _cuts(steps: list[Step]) -> list[int]:
-    """The steps through which everything passes, so none inside a residual block."""
-    last_use = {source: i for i, step in enumerate(steps) for source in step.sources}
-    cuts, needed_until = [], 0
-    for i in range(len(steps)):
-        if needed_until <= i:
-            cuts.append(i)
-        needed_until = max(needed_until, last_use.get(i, 0))
-    return cuts
+def _input_view(network: nn.Module, x: Inputs, name: str, traced: Trace) -> View:
+    """An input's channels are those that the first layer with weights mixes."""
+    steps, shape = traced.steps, traced.inputs[name].shape
+    readers = (s for s in steps if name in s.roots and (s.has_weights or s.operation in RECURRENT))
+    reader = next(readers, None)
+    if reader is None or len(shape) < 2:
+        return View()
+    seen, convolved = steps[reader.sources[0]].shape, reader.operation.startswith("conv")
+    if len(shape) == 2:  # a table, unless it is a signal of any length
+        signal = len(seen) == 3 and _takes_shorter(network, x, name)
+        return View(0, None, sequence=True) if signal else View()
+    size = seen[1] if convolved else seen[-1] if len(seen) == len(shape) else None
+    last = shape[-1] == size and not (convolved and shape[1] == size)
+    return View(0, len(shape) - 1, sequence=len(shape) == 3) if last else View()
 
 
-def _stage_ends(steps: list[Step], cuts: list[int]) -> list[int]:
-    def spatial(step: Step) -> bool:
-        return any(size > 1 for size in step.shape[2:])
-
-    ends, previous = [], 0
-    for _, group in groupby(cuts, key=lambda i: steps[i].shape[2:]):
-        stage = list(group)
-        start, previous = previous + 1, stage[-1]
-        convolved = any(step.has_weights for step in steps[start : previous + 1])
-        if not convolved or not spatial(steps[previous]):
-            continue
-        later = [i for i in cuts if i > previous]
-        if later and "pool" in steps[later[0]].operation and spatial(steps[later[0]]):
-            # A functional pool has no name: take its result where a module first meets it.
-            ends += [i for i in later if steps[i].sites][:1]
-        else:
-            ends += [i for i in stage if steps[i].sites][-1:]
-    return ends
+def _takes_shorter(network: nn.Module, x: Inputs, name: str) -> bool:
+    """Whether the network also takes three quarters of the input's second axis."""
+    size = nested.named(x)[name].shape[1]
+    cut = nested.mapped(
+        x[:ROWS], lambda _, t: t[:, : size * 3 // 4] if t.shape[1:2] == (size,) else t
+    )
+    try:
+        forward(network, cut)
+    except (RuntimeError, ValueError, AssertionError, IndexError):
+        return False
+    return True
 
 
-def _best_site(step: Step) -> Site:
-    """The outermost module that made the step's tensor, or else the innermost that takes it."""
-    made = list(takewhile(lambda site: site.side == "output", step.sites))
-    return made[-1] if made else [site for site in step.sites if site.side == "input"][-1]
-
-
-@contextmanager
-def reading(
-    network: nn.Module | None, readers: dict[Site, list[Callable[[Tensor], None]]]
-) -> Iterator[None]:
-    """Hand the tensor at each site to its readers as soon as it exists.
-
-    Waiting until the pass ends would let in-place layers overwrite it.
-    """
-    if network is None or not readers:
-        yield
-        return
-
-    def visit(site: Site, value: Any) -> None:
-        for read in readers.get(site, ()):
-            read(value.detach())
-
-    with watching(network, {(site.module, site.side) for site in readers}, visit):
-        yield
+def _with_padding(view: View, step: Step, traced: Trace, real: Tensor | None) -> View | None:
+    """Line the tap's positions up with the inputs' padding; None if that cannot be done."""
+    shape = [size for axis, size in enumerate(step.shape) if axis != view.rows]
+    if view.channel is not None and len(shape) != 2:
+        return view
+    unpadded = view._replace(sequence=True, ragged=True) if step.roots & traced.indices else view
+    if real is None:
+        return unpadded
+    ends = real if real.ndim == 1 else real * torch.arange(1, real.shape[1] + 1, device=real.device)
+    longest, length = int(ends.max()), shape[1 if view.channel == 1 else 0]
+    sources = [traced.inputs[name].shape[1:] for name in step.roots]
+    sizes = [n for each in sources if len(each) < 3 for n in each if n >= longest]
+    full = real.shape[1] if real.ndim == 2 else length if length in sizes else next(iter(sizes), 0)
+    if full not in sizes:  # the tap comes from other inputs, such as an image beside a text
+        return unpadded
+    if length != longest and not full <= length <= full + _MOST_ADDED:
+        return None
+    return view._replace(sequence=True, padded=True, added=max(0, length - full), ragged=True)

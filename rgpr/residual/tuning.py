@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rgpr._core import progress
 from rgpr.posteriors.scoring import Cached
 
 TRADE_OFFS = {"entropy": 1.0, "nll": 0.0, "ood": 0.5}  # each objective's default λ
@@ -24,6 +25,11 @@ class Tapped(NamedTuple):
 
     outputs: Cached
     kernels: Tensor  # (n, taps), at σ² = 1
+    shares: Tensor  # of the residual, for each output of a regression; else one 1
+
+    def residual(self, variances: Tensor) -> Tensor:
+        """What these σ² add to each output, (n, outputs) or (n, 1)."""
+        return (self.kernels @ variances)[:, None] * self.shares
 
 
 def objective(
@@ -36,7 +42,7 @@ def objective(
     """
 
     def log_probs(data: Tapped, variances: Tensor) -> Tensor:
-        return data.outputs.log_probs(data.kernels @ variances)
+        return data.outputs.log_probs(data.residual(variances))
 
     def entropy(data: Tapped, variances: Tensor) -> Tensor:
         log_p = log_probs(data, variances)
@@ -45,7 +51,7 @@ def objective(
     def loss(variances: Tensor) -> Tensor:
         if outliers is not None and name == "entropy":
             return entropy(inliers, variances) - trade_off * entropy(outliers, variances)
-        nll = inliers.outputs.nll(inliers.kernels @ variances)
+        nll = inliers.outputs.nll(inliers.residual(variances))
         return nll if outliers is None else nll - trade_off * log_probs(outliers, variances).mean()
 
     return loss
@@ -61,6 +67,7 @@ def minimise(loss: Callable[[Tensor], Tensor], unit: Tensor) -> Tensor:
     from scipy.optimize import minimize
 
     def value_and_gradient(logs: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        progress.tick()
         with torch.enable_grad():
             point = torch.tensor(logs, requires_grad=True)
             value = loss(unit * point.exp())
@@ -80,7 +87,7 @@ def minimise(loss: Callable[[Tensor], Tensor], unit: Tensor) -> Tensor:
 
 def guard(variances: Tensor, inliers: Tapped, tolerance: float) -> Tensor:
     """Shrink all variances by one factor, until the NLL is within `tolerance` of the base's."""
-    residual, limit = inliers.kernels @ variances, inliers.outputs.nll() + tolerance
+    residual, limit = inliers.residual(variances), inliers.outputs.nll() + tolerance
     if inliers.outputs.nll(residual) <= limit:
         return variances
     low, high = 1e-15, 1.0
@@ -90,3 +97,12 @@ def guard(variances: Tensor, inliers: Tapped, tolerance: float) -> Tensor:
             (middle, high) if inliers.outputs.nll(middle * residual) <= limit else (low, middle)
         )
     return low * variances
+
+
+def equal_shares(mean_kernels: Tensor, total: float) -> Tensor:
+    """Variances with which the taps add equal parts of `total`.
+
+    A tap that is constant on the data adds nothing there, and is treated as if its kernel were 1.
+    """
+    varies = mean_kernels > 1e-18
+    return total / varies.sum().clamp(min=1).item() / mean_kernels.where(varies, 1.0)

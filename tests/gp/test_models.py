@@ -63,8 +63,9 @@ def test_bno_with_every_row_as_inducing_point_is_the_exact_gp_on_the_residuals()
     (x, y, new), net = curve(), nn.Linear(1, 1).double().requires_grad_(False)
     model = BNO(net, "regression").fit((x, y), epochs=700, lr=0.05)
     scale = model._gp.kernel.outputscale.item() * (y - net(x)).var(correction=0).item()
+    unit = x.std(correction=0)
     mean, variance = exact_gp(
-        lambda a, b: kernels.dscs(a, b, scale), x, y - net(x), model.noise_std, new
+        lambda a, b: kernels.dscs(a / unit, b / unit, scale), x, y - net(x), model.noise_std, new
     )
     assert_close_to(model.predict(new), net(new) + mean, variance)
 

@@ -63,7 +63,11 @@ def test_the_default_prior_maximises_the_marginal_likelihood(likelihood, outputs
     net, names, (x, y) = problem(likelihood, outputs)
     model = rgpr.LastLayerLaplace(net, likelihood, structure=structure).fit((x, y))
     curvature = dense_curvature(model, net, names, x)
-    norm = sum(p.square().sum() for p in net[-1].parameters())
+    spread = y.std(dim=0) if likelihood == "regression" else torch.ones(outputs).double()
+    relative = spread / spread.log().mean().exp()  # each output's weights are in its own unit
+    units = torch.cat([relative.repeat_interleave(net[-1].in_features), relative])
+    curvature = curvature * units.outer(units)
+    norm = (nn.utils.parameters_to_vector(net[-1].parameters()) / units).square().sum()
 
     def evidence(prior):
         return -(curvature / prior + torch.eye(len(curvature))).logdet() - prior * norm

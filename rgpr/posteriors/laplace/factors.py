@@ -15,7 +15,8 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from rgpr._core.precision import Constants, double, eigen
+from rgpr._core.constants import Constants
+from rgpr._core.precision import double, eigen
 
 _CHUNK = 2**21  # elements of a Jacobian block that exist at once
 
@@ -30,17 +31,22 @@ class Sums:
         self._sums: list[Tensor] = []
         self._count = 0
 
-    def add(self, a: Tensor, g: Tensor) -> None:
-        """Add one batch."""
+    def add(self, a: Tensor, g: Tensor, real: Tensor | None = None) -> None:
+        """Add one batch, without the positions that are not `real`, (n, positions)."""
+        a = a if real is None else a * real[:, None, None]
         terms = [_outer_sum(a), _outer_sum(g.transpose(1, 2).flatten(0, 1))]
         if self._sums:
             terms = [total.add_(term) for total, term in zip(self._sums, terms, strict=True)]
         self._sums = terms
-        self._count += len(a) * a.shape[-1]
+        self._count += len(a) * a.shape[-1] if real is None else int(real.sum())
 
-    def decompose(self, bias: bool) -> Constants:
-        """The finished factors."""
-        (a, inputs), (g, outputs) = eigen(self._sums[0] / self._count), eigen(self._sums[1])
+    def decompose(self, bias: bool, columns: Tensor | None, targets: Tensor | None) -> Constants:
+        """The finished factors, of the weights in the units of any `columns` and `targets`."""
+        a, g = self._sums[0].cpu() / self._count, self._sums[1].cpu()
+        left = torch.ones_like(g[0, 0]) if targets is None else targets
+        right = torch.ones_like(a[0, 0]) if columns is None else 1 / columns
+        (a, inputs), (g, outputs) = eigen(a * right.outer(right)), eigen(g * left.outer(left))
+        inputs, outputs = right[:, None] * inputs, left[:, None] * outputs
         parts = {
             "input_values": a,
             "input_basis": inputs,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 import torch
-from torch import Tensor
 
-from rgpr._core.precision import Constants
+from rgpr._core.constants import Constants
+from rgpr._data.nested import Inputs, Nested
 from rgpr._network.running import prepare
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.laplace.last_layer import LastLayerLaplace
@@ -34,15 +34,18 @@ def from_laplace(laplace: Any) -> BaseMethod:
             f"from_laplace supports classification and regression, not {laplace.likelihood!r}."
         )
     with torch.inference_mode(False):
-        base = _last_layer(laplace, likelihood) or _LaplaceTorch(laplace, likelihood)
+        noise = None
         if likelihood == "regression":
             noise = torch.as_tensor(laplace.sigma_noise).detach().cpu().double()
-            base._noise_std = noise.expand(laplace.n_outputs).clone()
-    base._fitted = True
+            noise = noise.expand(laplace.n_outputs).clone()
+        base, state = _last_layer(laplace, likelihood) or (_LaplaceTorch(laplace, likelihood), {})
+        noises = {"_noise_std": noise, "_curvature_noise": noise}
+        base.restore(state | noises | {"_fitted": True, "_tuned": False, "schema": {}})
     return base
 
 
-def _last_layer(laplace: Any, likelihood: str) -> LastLayerLaplace | None:
+def _last_layer(laplace: Any, likelihood: str) -> tuple[BaseMethod, dict[str, Any]] | None:
+    """The same posterior as one of ours, with its state as a file would hold it."""
     weights, structure = getattr(laplace, "_key", (None, None))
     if weights != "last_layer" or structure not in ("kron", "full", "diag"):
         return None
@@ -50,7 +53,7 @@ def _last_layer(laplace: Any, likelihood: str) -> LastLayerLaplace | None:
     if len(prior) > 1 or getattr(laplace, "damping", False) or laplace.model.feature_reduction:
         return None
     base = LastLayerLaplace(laplace.model.model, likelihood, prior.item(), structure)
-    base._head = next(name for name, module in base.network.named_modules() if module is layer)
+    head = next(name for name, module in base.network.named_modules() if module is layer)
     curvature = laplace.H * laplace._H_factor
     # laplace-torch lists all weights, then all biases; here each output's bias follows its weights.
     size = layer.weight.numel()
@@ -62,13 +65,13 @@ def _last_layer(laplace: Any, likelihood: str) -> LastLayerLaplace | None:
         outputs, inputs = (v.detach().double() for v in curvature.eigenvectors[0])
         values = torch.cat([g[:, None] * a, *(block[0][:, None] for block in bias)], dim=1)
         parts = {"eigenvalues": values, "input_basis": inputs, "output_basis": outputs}
-        base._curvature = Constants(parts)
+        ours = Constants(parts)
     elif structure == "diag":
-        base._curvature = Constants({"eigenvalues": curvature.detach().cpu().double()[order]})
+        ours = Constants({"eigenvalues": curvature.detach().cpu().double()[order]})
     else:
         matrix = curvature.detach().cpu()[order][:, :, order]
-        base._curvature = Full.decompose([matrix], laplace.n_data, layer.bias is not None)
-    return base
+        ours = Full.decompose([matrix], laplace.n_data, layer.bias is not None)
+    return base, base.entry()["state"] | {"_head": [head, 0, "input"], "_curvature": ours}
 
 
 class _LaplaceTorch(BaseMethod):
@@ -79,7 +82,12 @@ class _LaplaceTorch(BaseMethod):
         super().__init__(laplace.model.model if extractor else laplace.model, likelihood)
         self.laplace = laplace
 
-    def outputs(self, x: Tensor, samples: int | None, seed: int) -> Gaussian:
+    def outputs(self, x: Inputs, samples: int | None, seed: int) -> Gaussian:
+        if isinstance(x, Nested):
+            raise TypeError(
+                "This posterior lives in laplace-torch, to which rgpr passes one tensor alone. For "
+                "several inputs, use LastLayerLaplace or KroneckerLaplace."
+            )
         with torch.enable_grad():
             return Gaussian(*self.laplace._glm_predictive_distribution(prepare(self.network, x)))
 
@@ -89,4 +97,4 @@ class _LaplaceTorch(BaseMethod):
             "from_laplace again. rgpr's LastLayerLaplace and KroneckerLaplace can do all of these."
         )
 
-    fit = tune = to = _export = _refuse
+    fit = tune = to = entry = _refuse

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rgpr._core.arguments import choice, count
-from rgpr._core.precision import Constants, double
-from rgpr._data import batches
+from rgpr._core.arguments import choice, count, warn
+from rgpr._core.constants import Constants
+from rgpr._core.precision import double
+from rgpr._data import batches, nested, padding
+from rgpr._data.nested import Inputs
 from rgpr._network.running import forward
-from rgpr._network.tracing import ROWS, Trace
+from rgpr._network.tracing import Trace
 from rgpr.posteriors.laplace import factors
 from rgpr.posteriors.laplace.layers import differentiate, matrix_shape, plain_layers
 from rgpr.posteriors.laplace.prior import Laplace, evidence_prior
@@ -82,7 +83,7 @@ class KroneckerLaplace(Laplace):
         modules = self.network.named_modules()
         return [name for name, m in modules if name not in self._factors and [*m.parameters(False)]]
 
-    def outputs(self, x: Tensor, samples: int | None, seed: int) -> Outputs:
+    def outputs(self, x: Inputs, samples: int | None, seed: int) -> Outputs:
         """The linearised network's Gaussian, or one output per weight sample."""
         assert self._prior is not None
         if self.predictive == "sampled":
@@ -101,19 +102,25 @@ class KroneckerLaplace(Laplace):
 
     def _inspect(self, traced: Trace) -> None:
         super()._inspect(traced)
+        if self.predictive == "linearized" and traced.outputs.shape[1] > _FACTOR_LIMIT:
+            raise ValueError(
+                f"The linearised predictive is limited to {_FACTOR_LIMIT:,} outputs: use "
+                'predictive="sampled", or LastLayerLaplace with structure="diag".'
+            )
+        self._head = traced.features.module if traced.features and traced.ends_linearly else None
+        self._padding_ids = traced.padding_ids
         sizes = {  # of the results that have one row per input
             site.module: math.prod(step.shape[1:])
             for step in traced.steps
             for site in step.sites
-            if site.side == "output" and step.shape[:1] == (ROWS,)
+            if site.side == "output" and step.rows == 0
         }
         layers = {name: m for name, m in plain_layers(self.network).items() if name in sizes}
         wide = [name for name, m in layers.items() if max(matrix_shape(m)[1:]) > _FACTOR_LIMIT]
         if wide:
-            warnings.warn(
+            warn(
                 f"KroneckerLaplace leaves {', '.join(wide)} at the trained values: a factor of "
-                f"more than {_FACTOR_LIMIT:,} rows is too large to decompose.",
-                stacklevel=2,
+                f"more than {_FACTOR_LIMIT:,} rows is too large to decompose."
             )
         self._factors = {name: Constants() for name in layers if name not in wide}
         if not self._factors:
@@ -123,22 +130,40 @@ class KroneckerLaplace(Laplace):
             )
         self._activations = sum(sizes[name] * traced.calls[name] for name in self._factors)
 
-    def _chunks(self, x: Tensor, directions: int) -> tuple[Tensor, ...]:
-        rows = max(1, _GRADIENTS_AT_ONCE // (directions * self._activations))
-        return torch.split(x, rows)
+    def _chunks(self, x: Inputs, directions: int) -> Iterator[Inputs]:
+        return nested.split(x, max(1, _GRADIENTS_AT_ONCE // (directions * self._activations)))
 
-    def _learn_curvature(self, data: batches.Data) -> None:
+    def _learn_curvature(self, data: batches.Data, units: Tensor | None) -> None:
         random = np.random.RandomState(self.seed)  # one stream, whatever the batch size
         sums: dict[str, factors.Sums] = {}
+        rules: list[padding.Rule] = []
         for x, _ in self.examples(data):
-            assert self._output_size is not None
-            exact = self.curvature == "ggn" or self._output_size == 1
+            self._note_columns(x)
+            size, rules = self._schema.outputs or 1, rules or padding.find(x, self._padding_ids)
+            exact = self.curvature == "ggn" or size == 1
             directions = self._hessian_root if exact else partial(self._sampled_gradient, random)
-            for chunk in self._chunks(x, self._output_size if exact else 1):
+            for chunk in self._chunks(x, size if exact else 1):
+                real = padding.real_positions(rules, chunk)
                 for name, a, g in differentiate(self.network, self.layers, chunk, directions)[1]:
-                    sums.setdefault(name, factors.Sums()).add(a, g)
+                    sums.setdefault(name, factors.Sums()).add(a, g, _tokens(real, a))
         layers = plain_layers(self.network)
-        self._factors = {n: sums.pop(n).decompose(layers[n].bias is not None) for n in list(sums)}
+        self._factors = {
+            name: sums.pop(name).decompose(layers[name].bias is not None, *self._units(name, units))
+            for name in list(sums)
+        }
+        self._drawn = None, []
+
+    def _units(self, layer: str, targets: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+        """Those of what the layer reads and of what it gives, where the user has chosen them."""
+        return self._units_read_by(layer), targets if layer == self._head else None
+
+    def _scale_curvature(self, shares: Tensor) -> None:
+        """The hidden layers' factors mix the outputs, so all get the geometric mean."""
+        factor, scaled = shares.log().mean().exp(), ("output_values", "bias_values")
+        self._factors = {
+            name: Constants({key: factor * v if key in scaled else v for key, v in parts.items()})
+            for name, parts in self._factors.items()
+        }
         self._drawn = None, []
 
     def _hessian_root(self, outputs: Tensor) -> Tensor:
@@ -158,16 +183,29 @@ class KroneckerLaplace(Laplace):
         labels = (q.cumsum(dim=1)[:, :-1] < uniform).sum(dim=1)
         return (q - nn.functional.one_hot(labels, q.shape[1]))[None]
 
-    def _default_prior(self) -> float | None:
+    def _default_prior(self, units: Tensor | None) -> float | None:
         if self.predictive == "sampled":
             self._witnesses = None  # there is nothing to check until `tune`
             return None
-        weights = (p for n in self._factors for p in self.network.get_submodule(n).parameters())
+        weights = []
+        for name in self._factors:
+            layer: Any = self.network.get_submodule(name)
+            columns, targets = (1 if unit is None else unit for unit in self._units(name, units))
+            weights.append((double(layer.weight).cpu().flatten(1) * columns).T / targets)
+            weights += [] if layer.bias is None else [double(layer.bias).cpu() / targets]
         values = (piece for each in self._factors.values() for piece in factors.eigenvalues(each))
         return evidence_prior(values, weights)
 
-    def _require_ready(self, action: str) -> None:
-        super()._require_ready(action)
+    def for_shipping(self) -> NoReturn:
+        """Even the linearised predictive needs a backward pass for each output."""
+        raise TypeError(
+            "KroneckerLaplace has no module(), since it needs more than one pass of its network. "
+            "Use predict(), or LastLayerLaplace."
+        )
+
+    def require_ready(self, action: str) -> None:
+        """The sampled predictive also needs its prior chosen."""
+        super().require_ready(action)
         if self._prior is None:
             raise RuntimeError(
                 f"KroneckerLaplace with predictive='sampled' needs tune(validation) or a "
@@ -175,23 +213,24 @@ class KroneckerLaplace(Laplace):
             )
 
     def _jacobians(
-        self, x: Tensor, *, centred: bool
+        self, x: Inputs, *, centred: bool
     ) -> Iterator[tuple[Tensor, Iterator[tuple[str, Tensor, Tensor]]]]:
         """Differentiate each output, less their mean if `centred`, a few rows at a time."""
-        assert self._output_size is not None
-        size = self._output_size
+        assert self._schema.outputs is not None
+        size = self._schema.outputs
         rows = torch.eye(size, dtype=torch.float64) - (1 / size if centred and size > 1 else 0)
         for chunk in self._chunks(x, size):
             yield differentiate(
                 self.network, self.layers, chunk, lambda f: rows[:, None].expand(-1, *f.shape)
             )
 
-    def _sampled(self, x: Tensor, prior: float, samples: int, seed: int) -> Samples:
-        if self._drawn[0] != (prior, samples, seed):
+    def _sampled(self, x: Inputs, prior: float, samples: int, seed: int) -> Samples:
+        key, draws = self._drawn
+        if key != (prior, samples, seed):
             generator = torch.Generator().manual_seed(seed)
             draws = [self._draw(prior, generator) for _ in range(samples)]
             self._drawn = (prior, samples, seed), draws
-        return Samples(torch.stack([forward(self.network, x, each) for each in self._drawn[1]]))
+        return Samples(torch.stack([forward(self.network, x, each) for each in draws]))
 
     def _draw(self, prior: float, generator: torch.Generator) -> dict[str, Tensor]:
         weights = {}
@@ -203,19 +242,31 @@ class KroneckerLaplace(Laplace):
         return weights
 
     def _validation_outputs(self, data: batches.Data, priors: list[float]) -> Iterator[Cached]:
-        inputs, labels = zip(*self.examples(data), strict=True)
-        targets, noise = torch.cat(labels), self._noise_std
+        noise = self._noise_std
         if self.predictive == "sampled":
+            data = batches.repeatable(data)
             for prior in priors:
-                parts = (self._sampled(x, prior, _SAMPLES, 0) for x in inputs)
-                yield Cached.of(parts, targets, noise)
+                pairs = [(self._sampled(x, prior, _SAMPLES, 0), y) for x, y in self.examples(data)]
+                yield Cached.of(
+                    (each for each, _ in pairs), torch.cat([y for _, y in pairs]), noise
+                )
             return
-        means, variances = [], []
-        for x in inputs:  # one pass gives the variances under all priors
+        means, variances, labels = [], [], []
+        for x, y in self.examples(data):  # one pass gives the variances under all priors
+            labels.append(y)
             for mean, layers in self._jacobians(x, centred=noise is None):
                 shares = (factors.variances(self._factors[n], a, g, priors) for n, a, g in layers)
                 means.append(double(mean).cpu())
                 variances.append(sum(shares, torch.zeros(())).cpu())
         for variance in torch.cat(variances).unbind(dim=2):
             total = variance if noise is None else variance + noise.square()
-            yield Cached(torch.cat(means)[None], total, targets)
+            yield Cached(torch.cat(means)[None], total, torch.cat(labels))
+
+
+def _tokens(real: Tensor | None, patches: Tensor) -> Tensor | None:
+    """Which of a layer's positions are not padding, if it runs on the tokens of a padded batch."""
+    positions = patches.shape[-1]
+    if real is None or positions == 1:
+        return None
+    fits = positions >= real.max() if real.ndim == 1 else positions == real.shape[1]
+    return padding.aligned(real, patches, positions, 0) if fits else None

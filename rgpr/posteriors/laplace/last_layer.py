@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from rgpr._core.arguments import choice
-from rgpr._core.precision import Constants, double
+from rgpr._core.constants import Constants
+from rgpr._core.precision import double, widening, working
 from rgpr._data import batches
-from rgpr._network.tracing import Trace, features_and_outputs
+from rgpr._data.nested import Inputs
+from rgpr._network.hooks import Site
+from rgpr._network.running import features_and_outputs
+from rgpr._network.tracing import Trace
 from rgpr.posteriors.laplace.prior import Laplace, evidence_prior
 from rgpr.posteriors.laplace.structures import STRUCTURES, require_small
 from rgpr.posteriors.scoring import Cached
@@ -27,12 +33,17 @@ class LastLayerLaplace(Laplace):
         likelihood: "classification" or "regression".
         prior_precision: τ of the prior N(0, I/τ). None maximises the marginal likelihood;
             `tune(validation)` picks it by validation NLL.
-        structure: Of the Gauss-Newton matrix: "kron", "full" (up to 8,192 weights) or "diag".
+        structure: Of the Gauss-Newton matrix: "kron" (up to 16,384 outputs), "full" (up to 8,192
+            weights) or "diag".
     """
 
     single_pass = True
     _ARGUMENTS = ("likelihood", "structure")
-    _STATE = (*Laplace._STATE, "_head", "_curvature")
+    _STATE = (*Laplace._STATE, "_head", "_curvature", "_output_units", "_column_units")
+    # H is of the weights in these units. Those of the outputs have a geometric mean of 1.
+    _output_units: Tensor | None = None
+    _column_units: Tensor | None = None
+    _prepared: tuple[object, Constants, Constants] | None = None  # see `_posterior`
 
     def __init__(
         self,
@@ -43,54 +54,103 @@ class LastLayerLaplace(Laplace):
     ) -> None:
         super().__init__(network, likelihood, prior_precision)
         self.structure = choice("structure", structure, STRUCTURES)
-        self._head, self._curvature = "", Constants()
+        self._head, self._curvature = Site("", 0, "input"), Constants()
         layers = [module for module in self.network.modules() if isinstance(module, nn.Linear)]
-        if structure == "full" and layers:  # whichever of them turns out to be the last
-            require_small(min(layers, key=lambda layer: layer.weight.numel()))
+        if layers:  # whichever of them turns out to be the last
+            require_small(min(layers, key=lambda layer: layer.weight.numel()), structure)
 
-    def outputs(self, x: Tensor, samples: int | None, seed: int) -> Gaussian:
+    def outputs(self, x: Inputs, samples: int | None, seed: int) -> Gaussian:
         """The exact Gaussian over the outputs."""
         assert self._prior is not None
         return self._gaussian(*features_and_outputs(self.network, self._head, x), self._prior)
 
+    def for_shipping(self) -> tuple[Self, nn.Module | None, torch.device]:
+        """The posterior under the present prior is enough."""
+        assert self._prior is not None
+        self._posterior(self._prior)
+        slim, network, device = super().for_shipping()
+        slim._curvature = Constants()
+        return slim, network, device
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Take back the state of an `entry`."""
+        super().restore(state)
+        self._head = Site(*self._head)
+
     @property
     def _layer(self) -> nn.Linear:
-        layer = self.network.get_submodule(self._head)
+        layer = self.network.get_submodule(self._head.module)
         assert isinstance(layer, nn.Linear)
         return layer
 
     def _inspect(self, traced: Trace) -> None:
         super()._inspect(traced)
-        self._head = traced.head(type(self).__name__).module
-        if self.structure == "full":
-            require_small(self._layer)
+        self._head = traced.head(type(self).__name__)
+        require_small(self._layer, self.structure)
 
-    def _learn_curvature(self, data: batches.Data) -> None:
+    def _learn_curvature(self, data: batches.Data, units: Tensor | None) -> None:
         structure = STRUCTURES[self.structure]
+        relative = None if units is None or len(units) == 1 else units / units.log().mean().exp()
         sums: list[Tensor] = []
         rows = 0
         for x, _ in self.examples(data):
+            self._note_columns(x)
             features, outputs = features_and_outputs(self.network, self._head, x)
-            bias = self._layer.bias is not None
-            terms = structure.terms(double(features), *self._hessian(outputs), bias)
+            bias, (d, q) = self._layer.bias is not None, self._hessian(outputs)
+            d = d if relative is None else d * relative.square().to(d)
+            terms = structure.terms(double(features), d, q, bias)
             sums = [a.add_(b) for a, b in zip(sums, terms, strict=True)] if sums else terms
             rows += len(x)
-        self._curvature = structure.decompose(sums, rows, bias)
+        self._output_units, self._column_units = relative, self._units_read_by(self._head.module)
+        if self._column_units is not None:
+            sums = structure.in_units(sums, self._column_units.to(sums[0]), bias)
+        self._curvature, self._prepared = structure.decompose(sums, rows, bias), None
 
-    def _default_prior(self) -> float:
-        weights = [
-            weight for weight in (self._layer.weight, self._layer.bias) if weight is not None
-        ]
-        return evidence_prior([self._curvature["eigenvalues"]], weights)
+    def _scale_curvature(self, shares: Tensor) -> None:
+        self._curvature = STRUCTURES[self.structure].scaled(self._curvature, shares)
+        self._prepared = None
+
+    def _prior_unit(self, units: Tensor | None) -> float:
+        return 1.0 if units is None else (-2 * units.log().mean()).exp().item()
+
+    def _default_prior(self, units: Tensor | None) -> float:
+        layer, outputs, columns = self._layer, self._output_units, self._column_units
+        weights = double(layer.weight).cpu() * (1 if columns is None else columns)
+        if layer.bias is not None:
+            weights = torch.cat([weights, double(layer.bias).cpu()[:, None]], dim=1)
+        weights = weights if outputs is None else weights / outputs[:, None]
+        return evidence_prior([self._curvature["eigenvalues"]], [weights], self._prior_unit(units))
+
+    def _posterior(self, prior: float) -> tuple[Constants, Constants]:
+        """What a prediction needs under this prior, and the units. The latest is kept."""
+        prepared = self._prepared
+        if prepared is None or prepared[0] != prior:
+            size = self._layer.in_features
+            posterior = STRUCTURES[self.structure].posterior(self._curvature, prior, size)
+            units = {"outputs": self._output_units, "columns": self._column_units}
+            known = Constants({name: unit for name, unit in units.items() if unit is not None})
+            prepared = self._prepared = prior, posterior, known
+        return prepared[1:]
 
     def _gaussian(self, features: Tensor, mean: Tensor, prior: float) -> Gaussian:
-        return STRUCTURES[self.structure].gaussian(self._curvature, features, mean, prior)
+        posterior, units = self._posterior(prior)
+        if self._column_units is not None:
+            features = working(features) / units.like("columns", working(features))
+        found = STRUCTURES[self.structure].gaussian(
+            posterior, features, mean, self._curvature, prior
+        )
+        if self._output_units is None:
+            return found
+        return Gaussian(mean, found.variance * units.like("outputs", found.variance).square())
 
     def _validation_outputs(self, data: batches.Data, priors: list[float]) -> Iterator[Cached]:
-        passes = [
-            (features_and_outputs(self.network, self._head, x), y) for x, y in self.examples(data)
-        ]
-        targets = torch.cat([y for _, y in passes])
+        passes = []
+        for x, y in self.examples(data):
+            features, mean = features_and_outputs(self.network, self._head, x)
+            passes.append((features.clone(), mean, y))  # they may be a view of all the tokens
+        features, means, targets = (torch.cat(column) for column in zip(*passes, strict=True))
         for prior in priors:
-            parts = (self._gaussian(*result, prior) for result, _ in passes)
-            yield Cached.of(parts, targets, self._noise_std)
+            whole, _ = widening(
+                partial(self._gaussian, features, means, prior), lambda g: g.variance
+            )
+            yield Cached.of([whole], targets, self._noise_std)

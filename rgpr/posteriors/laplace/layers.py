@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from functools import partial
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -18,6 +16,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgpr._core.precision import single
+from rgpr._data.nested import Inputs
+from rgpr._network.hooks import Site, Watching
 from rgpr._network.running import forward
 
 Layer: TypeAlias = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
@@ -44,7 +44,7 @@ def matrix_shape(layer: Layer) -> tuple[int, int, int]:
 
 
 def differentiate(
-    network: nn.Module, names: list[str], x: Tensor, directions: Callable[[Tensor], Tensor]
+    network: nn.Module, names: list[str], x: Inputs, directions: Callable[[Tensor], Tensor]
 ) -> tuple[Tensor, Iterator[tuple[str, Tensor, Tensor]]]:
     """Run the network once, and back-propagate some directions in output space.
 
@@ -62,20 +62,18 @@ def differentiate(
         (n, groups, inputs, positions) and its gradients g (n, groups, k, outputs, positions).
     """
     calls: list[tuple[str, Tensor, Tensor]] = []
+    entering: dict[str, Tensor] = {}
 
-    def probe(name: str, _: nn.Module, args: Any, kwargs: Any, result: Tensor) -> Tensor:
-        zeros = result.new_zeros(()).expand_as(result).requires_grad_()
-        calls.append((name, (args[0] if args else kwargs["input"]).detach().clone(), zeros))
-        return result + zeros
+    def probe(site: Site, value: Tensor) -> Tensor | None:
+        if site.side == "input":
+            entering[site.module] = value.detach().clone()
+            return None
+        zeros = value.new_zeros(()).expand_as(value).requires_grad_()
+        calls.append((site.module, entering.pop(site.module), zeros))
+        return value + zeros
 
-    with ExitStack() as hooks, torch.enable_grad():
-        for name in names:
-            hook = partial(probe, name)
-            hooks.enter_context(
-                network.get_submodule(name).register_forward_hook(
-                    hook, with_kwargs=True, prepend=True
-                )
-            )
+    places = [(name, side) for name in names for side in ("input", "output")]
+    with Watching(network, places, probe, first=True), torch.enable_grad():
         # A network built under inference mode has tensors that autograd refuses to keep.
         tensors = chain(network.named_parameters(), network.named_buffers())
         copies = {name: tensor.clone() for name, tensor in tensors if tensor.is_inference()}

@@ -9,12 +9,18 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor, nn
 
+from rgpr._core import progress
 from rgpr._core.arguments import positive
 from rgpr._core.likelihoods import class_logits
 from rgpr._core.precision import double
-from rgpr._data import batches
+from rgpr._data import batches, nested
+from rgpr._data.moments import WIDE, Columns
+from rgpr._data.nested import Inputs
+from rgpr._network.tracing import Trace
+from rgpr.posteriors import noise
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.scoring import Cached
+from rgpr.prediction import Gaussian, Outputs
 
 _PRIORS = [10 ** (step / 2) for step in range(16, -9, -1)]  # 1e8 down to 1e-4
 
@@ -22,12 +28,17 @@ _PRIORS = [10 ** (step / 2) for step in range(16, -9, -1)]  # 1e8 down to 1e-4
 class Laplace(BaseMethod):
     """N(trained weights, (H + τI)⁻¹), with H the Gauss-Newton matrix summed over the data.
 
+    A τ that you give the constructor is on the weights as they are. Otherwise weights are measured
+    in the units of the targets, and of a table's columns, so that those units do not matter.
+
     Attributes:
         prior_precision: τ. It can be set after `fit`, since H is stored without it.
     """
 
-    _REMEDY = "the prior is too wide. Call tune(validation) or raise prior_precision"
-    _STATE = (*BaseMethod._STATE, "_given_prior", "_prior")
+    thread_safe = True
+    remedy = "the prior is too wide. Call tune(validation) on it, or raise its prior_precision"
+    _STATE = (*BaseMethod._STATE, "_given_prior", "_prior", "_curvature_noise")
+    _curvature_noise: Tensor | None = None  # the noise that H was computed with
 
     def __init__(self, network: nn.Module, likelihood: str, prior_precision: float | None) -> None:
         super().__init__(network, likelihood)
@@ -49,16 +60,32 @@ class Laplace(BaseMethod):
 
     def learn(self, data: batches.Data) -> None:
         """Estimate the noise of a regression, accumulate H, and choose τ."""
+        units = None
         if self.likelihood == "regression":
-            super().learn(data)
-        self._learn_curvature(data)
-        self._prior = self._given_prior or self._default_prior()
+            residuals = self._residuals(data)
+            self._noise_std = self._curvature_noise = residuals.size
+            units = None if self._given_prior else residuals.units
+        self._learn_curvature(data, units)
+        self._prior = self._given_prior or self._default_prior(units)
+
+    def plain_outputs(self, x: Inputs, outputs: Outputs) -> Tensor:
+        """A Gaussian's mean is the network's own output."""
+        return outputs.mean if isinstance(outputs, Gaussian) else super().plain_outputs(x, outputs)
 
     @abstractmethod
-    def _learn_curvature(self, data: batches.Data) -> None: ...
+    def _learn_curvature(self, data: batches.Data, units: Tensor | None) -> None:
+        """Accumulate H. A regression without a given prior has the targets' `units`."""
 
     @abstractmethod
-    def _default_prior(self) -> float | None: ...
+    def _scale_curvature(self, shares: Tensor) -> None:
+        """Multiply each output's part of a regression's H by its number in `shares`."""
+
+    @abstractmethod
+    def _default_prior(self, units: Tensor | None) -> float | None: ...
+
+    def _prior_unit(self, units: Tensor | None) -> float:
+        """The size of a prior that suits targets of these units."""
+        return 1.0
 
     @abstractmethod
     def _validation_outputs(self, data: batches.Data, priors: list[float]) -> Iterator[Cached]:
@@ -67,34 +94,65 @@ class Laplace(BaseMethod):
     def _tune(self, validation: batches.Data) -> None:
         if not self._fitted:
             raise RuntimeError(f"{type(self).__name__} needs fit(train) before tune()")
-        self._witnesses = [] if self.likelihood == "classification" else None
-        priors = sorted({*_PRIORS, self._prior or 1.0}, reverse=True)
-        losses: dict[float, float] = {}
-        for prior, cached in zip(priors, self._validation_outputs(validation, priors), strict=True):
-            loss = cached.nll().item()
-            if losses and not loss < min(losses.values()) + 1:
-                break  # wider priors only get worse, and may be costly to try
-            losses[prior] = self._finite(torch.tensor(loss, dtype=torch.float64)).item()
-        self._prior = min(losses, key=losses.__getitem__)
+        units = None
+        if self._curvature_noise is not None:
+            validation = batches.repeatable(validation)
+            residuals = self._residuals(validation)
+            self._scale_curvature((self._curvature_noise / residuals.size).square())
+            self._noise_std = self._curvature_noise = residuals.size
+            units = residuals.units
+        unit = self._prior_unit(units)
+        priors = sorted({*(unit * prior for prior in _PRIORS), self._prior or unit}, reverse=True)
+        found: list[tuple[float, float, Tensor | None]] = []  # the NLL, the prior, the noise
+        with self._compared_with_network(held_out=True):
+            for prior, cached in zip(
+                priors, self._validation_outputs(validation, priors), strict=True
+            ):
+                scored, spread = cached.with_likeliest_noise(self._curvature_noise)
+                loss = scored.nll()
+                if found and not loss < min(found)[0] + 1:
+                    break  # wider priors only get worse, and may be costly to try
+                found.append((self.intake.finite(loss).item(), -prior, spread))
+                progress.tick()
+            _, negated, self._noise_std = min(found)
+            self._prior, self._tuned = -negated, True
+
+    def _residuals(self, data: batches.Data) -> noise.Residuals:
+        finite = self.intake.finite
+        return noise.Residuals((finite(self.forward(x)), y) for x, y in self.examples(data))
+
+    def _inspect(self, traced: Trace) -> None:
+        super()._inspect(traced)
+        self._tables = {} if self._given_prior else traced.tables()
+        self._measured: dict[str, Columns] = {}
+
+    def _note_columns(self, x: Inputs) -> None:
+        """Measure the inputs that a layer reads as a table. Wide ones are features of one unit."""
+        for name in set(self._tables.values()):
+            if (table := nested.named(x)[name]).shape[1] < WIDE:
+                self._measured.setdefault(name, Columns()).add(table)
+
+    def _units_read_by(self, layer: str) -> Tensor | None:
+        columns = self._measured.get(self._tables.get(layer, ""))
+        return None if columns is None else columns.units
 
     def _hessian(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """The NLL's Hessian in the outputs, as d and q in diag(d) − qqᵀ: both (n, outputs)."""
-        outputs = self._finite(double(outputs))
-        if self._noise_std is not None:
-            precision = self._noise_std.to(outputs).pow(-2).expand_as(outputs)
+        outputs = self.intake.finite(double(outputs))
+        if self._curvature_noise is not None:
+            precision = self._curvature_noise.to(outputs).pow(-2).expand_as(outputs)
             return precision, torch.zeros_like(outputs)
         probs = class_logits(outputs).softmax(dim=1)[:, -outputs.shape[1] :]
         return probs, probs
-
-    def _regression_mean(self, x: Tensor) -> Tensor:
-        return self.forward(x).cpu().double()
 
     def _reads_once(self) -> bool:
         return self.likelihood == "classification"
 
 
-def evidence_prior(eigenvalues: Iterable[Tensor], weights: Iterable[Tensor]) -> float:
-    """The τ that maximises the Laplace marginal likelihood, between 1e-8 and 1e12.
+def evidence_prior(
+    eigenvalues: Iterable[Tensor], weights: Iterable[Tensor], unit: float = 1.0
+) -> float:
+    """The τ that maximises the Laplace marginal likelihood, between 1e-8 and 1e12 times `unit`.
 
     Its derivative vanishes where τ‖θ‖² = Σ λ/(λ + τ). The left side grows with τ and the right
     side falls, so bisection finds the only such point.
@@ -102,10 +160,11 @@ def evidence_prior(eigenvalues: Iterable[Tensor], weights: Iterable[Tensor]) -> 
     Args:
         eigenvalues: λ, the eigenvalues of H, in any number of pieces.
         weights: θ, likewise.
+        unit: The size of a usual prior.
     """
     pieces = [piece.flatten() for piece in eigenvalues]
     norm = sum(double(weight).square().sum().item() for weight in weights)
-    low, high = 1e-8, 1e12
+    low, high = 1e-8 * unit, 1e12 * unit
     while high / low > 1 + 1e-6:
         middle = math.sqrt(low * high)
         determined = sum((piece / (piece + middle)).sum().item() for piece in pieces)

@@ -1,8 +1,9 @@
 """Three forms of the last layer's Gauss-Newton matrix, H = Σₙ Λₙ ⊗ φₙφₙᵀ.
 
 φ is the layer's input, and Λ = diag(d) − qqᵀ the Hessian of the NLL in the outputs. Each form
-sums `terms` over batches, stores H by its eigenvalues, and gives the outputs' `gaussian` under
-any prior. "eigenvalues" is (outputs, features), with one more column if the layer has a bias.
+sums `terms` over batches, and stores H by its eigenvalues. From those and a prior it prepares a
+`posterior`, which gives the outputs' `gaussian` for any features. "eigenvalues" is (outputs,
+features), with one more column if the layer has a bias.
 """
 
 from __future__ import annotations
@@ -11,20 +12,29 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rgpr._core.precision import Constants, double, eigen, widening
-from rgpr.prediction import Gaussian
+from rgpr._core.constants import Constants
+from rgpr._core.precision import MODE, double, eigen, pieces, working
+from rgpr.prediction import Gaussian, Summarised
 
 _FULL_LIMIT = 8192  # weights
+_KRONECKER_LIMIT = 16_384  # outputs
 _CHUNK = 2**22  # elements in a temporary
 
 
-def require_small(layer: nn.Linear) -> None:
-    """Refuse a full matrix that would be too large to decompose."""
-    size = layer.out_features * (layer.in_features + (layer.bias is not None))
-    if size > _FULL_LIMIT:
+def require_small(layer: nn.Linear, structure: str) -> None:
+    """Refuse a matrix that would be too large to decompose."""
+    outputs = layer.out_features
+    size = outputs * (layer.in_features + (layer.bias is not None))
+    if structure == "full" and size > _FULL_LIMIT:
         raise ValueError(
             f"structure='full' is limited to {_FULL_LIMIT:,} last-layer weights. These {size:,} "
-            f"would need about {4 * 8 * size**2 / 1e9:,.1f} GB of memory: use structure='kron'."
+            f"would need about {4 * 8 * size**2 / 1e9:,.1f} GB of memory: use structure="
+            f"{'kron' if outputs <= _KRONECKER_LIMIT else 'diag'!r}."
+        )
+    if structure == "kron" and outputs > _KRONECKER_LIMIT:
+        raise ValueError(
+            f"structure='kron' is limited to {_KRONECKER_LIMIT:,} outputs. These {outputs:,} would "
+            f'need about {6 * 8 * outputs**2 / 1e9:,.0f} GB of memory: use structure="diag".'
         )
 
 
@@ -32,8 +42,13 @@ def _with_bias(features: Tensor, bias: bool) -> Tensor:
     return functional.pad(features, (0, 1), value=1.0) if bias else features
 
 
-def _has_bias(curvature: Constants, features: Tensor) -> bool:
-    return curvature["eigenvalues"].shape[1] > features.shape[1]
+def _by_feature(variances: Tensor, size: int) -> dict[str, Tensor]:
+    """Variances (outputs, features and any bias), as a map from the squared features."""
+    return {"slopes": variances[:, :size].T, "offsets": variances[:, size:].sum(dim=1)}
+
+
+def _apply(posterior: Constants, squares: Tensor) -> Tensor:
+    return posterior.multiply(squares, "slopes").add_(posterior.like("offsets", squares))
 
 
 class Kronecker:
@@ -45,6 +60,11 @@ class Kronecker:
         return [features.T @ features, d.sum(dim=0).diag() - q.T @ q]
 
     @staticmethod
+    def in_units(sums: list[Tensor], units: Tensor, bias: bool) -> list[Tensor]:
+        """The sums as if each feature had been divided by its unit."""
+        return [sums[0] / units.outer(units), sums[1]]
+
+    @staticmethod
     def decompose(sums: list[Tensor], rows: int, bias: bool) -> Constants:
         """The eigenvalues of a Kronecker product are the products of its factors'."""
         (a, inputs), (g, outputs) = eigen(sums[0] / rows), eigen(sums[1])
@@ -52,13 +72,34 @@ class Kronecker:
         return Constants({"eigenvalues": values, "input_basis": inputs, "output_basis": outputs})
 
     @staticmethod
-    def gaussian(curvature: Constants, features: Tensor, mean: Tensor, prior: float) -> Gaussian:
+    def scaled(curvature: Constants, factors: Tensor) -> Constants:
+        """A regression's H, whose outputs are independent, with each one's share multiplied."""
+        values = factors[:, None] * (curvature["output_basis"].square() @ curvature["eigenvalues"])
+        identity = torch.eye(len(factors), dtype=values.dtype)
+        return Constants(curvature | {"eigenvalues": values, "output_basis": identity})
+
+    @staticmethod
+    def posterior(curvature: Constants, prior: float, size: int) -> Constants:
+        """The variance of each logit, and of each less their mean, is linear in φ's squares."""
+        basis, inverse = curvature["output_basis"], (curvature["eigenvalues"] + prior).reciprocal()
+        centred = basis - basis.mean(dim=0) if len(basis) > 1 else basis
+        variances = torch.cat([basis.square() @ inverse, centred.square() @ inverse])
+        return Constants({"input_basis": curvature["input_basis"]} | _by_feature(variances, size))
+
+    @staticmethod
+    def gaussian(
+        posterior: Constants, features: Tensor, mean: Tensor, curvature: Constants, prior: float
+    ) -> Gaussian:
         """The covariance is diagonal in the output factor's eigenbasis."""
+        projected = posterior.multiply(working(features), "input_basis")
+        squares = projected * projected
 
-        def spectrum(rows: Tensor) -> Tensor:
-            return _diagonal_variance(curvature, curvature.multiply(rows, "input_basis"), prior)
+        def whole() -> Gaussian:
+            inverse = (curvature["eigenvalues"] + prior).reciprocal()
+            spectrum = _apply(Constants(_by_feature(inverse, squares.shape[1])), double(squares))
+            return Gaussian(mean, spectrum, basis=curvature["output_basis"])
 
-        return Gaussian(mean, widening(spectrum, features), basis=curvature["output_basis"])
+        return Summarised(mean, _apply(posterior, squares), whole)
 
 
 class Diagonal:
@@ -70,23 +111,29 @@ class Diagonal:
         return [(d - q.square()).T @ _with_bias(features, bias).square()]
 
     @staticmethod
+    def in_units(sums: list[Tensor], units: Tensor, bias: bool) -> list[Tensor]:
+        """The sums as if each feature had been divided by its unit."""
+        return [sums[0] / _with_bias(units, bias).square()]
+
+    @staticmethod
     def decompose(sums: list[Tensor], rows: int, bias: bool) -> Constants:
         """A diagonal matrix holds its own eigenvalues."""
         return Constants({"eigenvalues": sums[0].clamp(min=0)})
 
     @staticmethod
-    def gaussian(curvature: Constants, features: Tensor, mean: Tensor, prior: float) -> Gaussian:
+    def scaled(curvature: Constants, factors: Tensor) -> Constants:
+        """H with each output's share multiplied."""
+        return Constants({"eigenvalues": factors[:, None] * curvature["eigenvalues"]})
+
+    @staticmethod
+    def posterior(curvature: Constants, prior: float, size: int) -> Constants:
+        """Each weight's variance."""
+        return Constants(_by_feature((curvature["eigenvalues"] + prior).reciprocal(), size))
+
+    @staticmethod
+    def gaussian(posterior: Constants, features: Tensor, mean: Tensor, *_: object) -> Gaussian:
         """The outputs are independent."""
-        return Gaussian(
-            mean, widening(lambda rows: _diagonal_variance(curvature, rows, prior), features)
-        )
-
-
-def _diagonal_variance(curvature: Constants, features: Tensor, prior: float) -> Tensor:
-    inverse = (curvature.like("eigenvalues", features) + prior).reciprocal_()
-    size = features.shape[1]
-    variance = (inverse[:, :size] @ features.square().T).T  # twice as fast as the other order
-    return variance + inverse[:, size:].sum(dim=1)
+        return Gaussian(mean, _apply(posterior, working(features).square()))
 
 
 class Full:
@@ -103,6 +150,12 @@ class Full:
         return [total]
 
     @staticmethod
+    def in_units(sums: list[Tensor], units: Tensor, bias: bool) -> list[Tensor]:
+        """The sums as if each feature had been divided by its unit."""
+        units = _with_bias(units, bias)
+        return [sums[0] / units[:, None, None] / units]
+
+    @staticmethod
     def decompose(sums: list[Tensor], rows: int, bias: bool) -> Constants:
         """The basis is (outputs, features, eigenvectors)."""
         shape = sums[0].shape[:2]
@@ -111,13 +164,28 @@ class Full:
         return Constants({"eigenvalues": values.reshape(shape), "basis": basis})
 
     @staticmethod
-    def gaussian(curvature: Constants, features: Tensor, mean: Tensor, prior: float) -> Gaussian:
-        """The covariance is RRᵀ, with R the features' projection on the scaled eigenvectors."""
-        features = _with_bias(double(features), _has_bias(curvature, features))
-        basis = curvature.like("basis", features)
-        scale = (curvature.like("eigenvalues", features).flatten() + prior).rsqrt()
-        chunks = features.split(max(1, _CHUNK // (len(basis) * len(scale))))
-        roots = ((chunk @ basis).transpose(0, 1) * scale for chunk in chunks)
+    def scaled(curvature: Constants, factors: Tensor) -> Constants:
+        """A regression's H, whose outputs are independent, with each one's share multiplied."""
+        root = (
+            curvature["basis"]
+            * (factors[:, None, None] * curvature["eigenvalues"].flatten()).sqrt()
+        )
+        return Full.decompose([torch.tensordot(root, root, dims=([2], [2]))], 0, False)
+
+    @staticmethod
+    def posterior(curvature: Constants, prior: float, size: int) -> Constants:
+        """A root of the weights' covariance, as (features, outputs · eigenvectors)."""
+        root = curvature["basis"] * (curvature["eigenvalues"].flatten() + prior).rsqrt()
+        return Constants({"root": root.transpose(0, 1).flatten(1)})
+
+    @staticmethod
+    def gaussian(posterior: Constants, features: Tensor, mean: Tensor, *_: object) -> Gaussian:
+        """The covariance is RRᵀ, with R the features' projection on that root."""
+        size, width = posterior["root"].shape
+        features = features if MODE.shipped else double(features)
+        features = _with_bias(working(features), size > features.shape[1])
+        chunks = pieces(features, _CHUNK // width)
+        roots = (posterior.multiply(c, "root").unflatten(1, (mean.shape[1], -1)) for c in chunks)
         return Gaussian(mean, torch.cat([root @ root.mT for root in roots]))
 
 

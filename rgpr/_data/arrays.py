@@ -1,0 +1,87 @@
+"""From an array, a DataFrame or a list of numbers to a tensor."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rgpr._core.arguments import warn
+
+
+def is_array(value: object) -> bool:
+    """Whether it is a tensor, an array or a DataFrame."""
+    return isinstance(value, Tensor) or hasattr(value, "__array__")
+
+
+def is_numbers(value: object) -> bool:
+    """Whether it is a list of numbers, or of such lists, as a tokenizer gives by default."""
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    return isinstance(value[0], numbers.Number | np.bool_) or is_numbers(value[0])
+
+
+def is_numeric(value: Any) -> bool:
+    """Whether it is meant as an array of numbers."""
+    kind = getattr(getattr(value, "dtype", None), "kind", "f")
+    return is_numbers(value) or (is_array(value) and kind in "biuf")
+
+
+def tensor(value: Any, what: str) -> Tensor:
+    """Convert, or say why not. `what` names the value in that error."""
+    if isinstance(value, Tensor):
+        return value
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(
+            f"The rows of the {what} differ in length. Pad them, as a tokenizer does with "
+            "padding=True, or pass them as a Dataset."
+        ) from error
+    if array.dtype.kind == "O" and hasattr(value, "iloc"):
+        array = _from_pandas(value, what)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"The {what} must be numbers, not {array.dtype}. Tokenize texts, turn images into "
+            "tensors, and give each class a number."
+        )
+    native = array.dtype.newbyteorder("=")
+    return torch.from_numpy(np.require(array, native, ["C_CONTIGUOUS", "WRITEABLE"]))
+
+
+def _from_pandas(table: Any, what: str) -> Any:
+    """Columns of mixed types, such as boolean and nullable ones; a gap becomes NaN."""
+    frame = table.to_frame() if table.ndim == 1 else table
+    columns = []
+    for name, column in frame.items():
+        values = column.dropna().to_numpy(object)
+        if column.dtype.kind not in "biuf" and not all(is_numbers([v]) for v in values):
+            raise TypeError(
+                f"The {what} must be numbers, but the column {name!r} holds {column.dtype}: "
+                "encode it, as pandas.get_dummies does, or drop it."
+            )
+        columns.append(column.astype("Float64").to_numpy("float64", na_value=np.nan))
+    return np.stack(columns, axis=1).reshape(table.shape)
+
+
+def column_names(value: Any) -> list[str] | None:
+    """The names of a DataFrame's columns, unless they are mere numbers or repeat."""
+    labels = list(getattr(value, "columns", ())) if hasattr(value, "iloc") else []
+    names = list(map(str, labels))
+    numbered = labels == list(range(len(labels)))
+    return None if numbered or len(set(names)) < len(names) else names
+
+
+def in_order(frame: Any, names: list[str], fitted: list[str]) -> Any:
+    """The columns `fitted` of a DataFrame whose own are `names`."""
+    missing = [name for name in fitted if name not in names]
+    if not missing:
+        return frame.iloc[:, [names.index(name) for name in fitted]]
+    problem = f"The model was fitted on the columns {fitted}, but the DataFrame has {names}"
+    if len(missing) < len(fitted) or len(names) != len(fitted):
+        raise ValueError(f"{problem}: add or rename {missing}.")
+    warn(f"{problem}. They are taken by position; rename them to be sure of their order.")
+    return frame

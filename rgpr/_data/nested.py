@@ -1,0 +1,102 @@
+"""A batch of inputs: one tensor, or several, each with its place in the network's call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+FIRST = "input"  # the name of the network's first argument. The others are "input:NAME".
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where a tensor goes in a call."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Nested:
+    """Several tensors. Like one tensor, they have a length, and can be indexed by rows."""
+
+    tensors: dict[str, Tensor]
+    args: tuple[Any, ...]  # of the call, with a `Slot` for each tensor
+    kwargs: dict[str, Any]
+
+    def __len__(self) -> int:
+        """The number of rows."""
+        return len(next(iter(self.tensors.values())))
+
+    def __getitem__(self, rows: slice | Tensor) -> Nested:
+        """Those rows of every tensor."""
+        return Nested({name: t[rows] for name, t in self.tensors.items()}, self.args, self.kwargs)
+
+
+Inputs: TypeAlias = Tensor | Nested
+
+
+def named(x: Inputs) -> dict[str, Tensor]:
+    """The tensors by name."""
+    return x.tensors if isinstance(x, Nested) else {FIRST: x}
+
+
+def rows(x: Inputs) -> int:
+    """The number of rows. Unlike `len`, this stays a symbol during an export."""
+    return (next(iter(x.tensors.values())) if isinstance(x, Nested) else x).shape[0]
+
+
+def mapped(x: Inputs, function: Callable[[str, Tensor], Tensor]) -> Inputs:
+    """The same call, with `function(name, tensor)` in place of each tensor."""
+    if not isinstance(x, Nested):
+        return function(FIRST, x)
+    return Nested({name: function(name, t) for name, t in x.tensors.items()}, x.args, x.kwargs)
+
+
+def split(x: Inputs, size: int) -> Iterator[Inputs]:
+    """At most `size` rows at a time."""
+    return (x[start : start + size] for start in range(0, len(x), size))
+
+
+def repeated(x: Inputs, size: int) -> Inputs:
+    """The first `size` rows, starting over if there are fewer."""
+    return x[torch.arange(size) % len(x)]
+
+
+def arguments(x: Nested) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The positional and the keyword arguments of the network's call."""
+
+    def fill(value: Any) -> Any:
+        if isinstance(value, Slot):
+            return x.tensors[value.name]
+        if isinstance(value, Mapping):
+            return {key: fill(item) for key, item in value.items()}
+        return type(value)(map(fill, value)) if type(value) in (tuple, list) else value
+
+    return fill(x.args), fill(x.kwargs)
+
+
+def plain_name(name: str) -> str:
+    """A tensor's name as the user knows it."""
+    return name.removeprefix(f"{FIRST}:")
+
+
+def describe(x: Inputs) -> str:
+    """For an error message."""
+    if isinstance(x, Tensor):
+        return f"inputs of shape {tuple(x.shape)}"
+    parts = (f"{plain_name(name)} of shape {tuple(t.shape)}" for name, t in x.tensors.items())
+    return f"the inputs ({', '.join(parts)})"
+
+
+def is_mask(name: str) -> bool:
+    """Whether an input's name says that it marks positions."""
+    return "mask" in name.lower() or "padding" in name.lower()
+
+
+def is_length(name: str) -> bool:
+    """Whether an input's name says that it holds the rows' lengths."""
+    return "len" in name.lower()

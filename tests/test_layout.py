@@ -1,0 +1,36 @@
+"""The shape of the package, as docs/contributing.md describes it."""
+
+import ast
+import tomllib
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+SOURCES = sorted((ROOT / "rgpr").rglob("*.py"))
+ORDER = """_moved _core _data kernels prediction metrics _network _storage posteriors residual cnngp
+gp loading __init__ experiments paper runner""".split()
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+@pytest.mark.parametrize("part", ORDER)
+def test_imports_point_one_way_and_take_no_private_name(part):
+    paths = [p for p in SOURCES if p.relative_to(ROOT / "rgpr").parts[0] in (part, f"{part}.py")]
+    assert paths
+    for path in paths:
+        for package, *names in (name.split(".") for name in imports(path)):
+            if package == "rgpr":
+                assert ORDER.index(names[0] if names else "__init__") <= ORDER.index(part), path
+                assert not any(name.startswith("_") for name in names[1:]), path
+
+
+def test_the_wheel_lists_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    assert {".".join(path.parent.relative_to(ROOT).parts) for path in SOURCES} <= set(listed)
