@@ -43,9 +43,7 @@ def through_onnx(module, x, path):
     """A function that runs the module's ONNX file on keyword arguments of any number of rows."""
     shapes = {name: {0: torch.export.Dim.DYNAMIC} for name in x}
     names = list(module(**x))
-    torch.onnx.export(
-        module, (), path, kwargs=x, dynamic_shapes=shapes, verbose=False
-    )
+    torch.onnx.export(module, (), path, kwargs=x, dynamic_shapes=shapes, verbose=False)
     session = onnxruntime.InferenceSession(path)
 
     def run(**inputs):

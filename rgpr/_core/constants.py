@@ -4,7 +4,33 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+
+_ONEDNN = getattr(torch.ops.mkldnn, "_linear_pointwise", None)  # absent from some builds
+
+
+def product(rows: Tensor, matrix: Tensor) -> Tensor:
+    """`rows @ matrix`, which is most of what a prediction adds to the network's own cost.
+
+    A large float32 product on the CPU goes to oneDNN, because torch's default, MKL, takes twice as
+    long on AMD processors. That operation can be neither differentiated nor exported.
+    """
+    if (
+        type(rows) is Tensor
+        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+        and rows.shape[0] * matrix.numel() >= 2**22
+        and _ONEDNN is not None
+        and rows.is_cpu
+        and rows.dtype == torch.float32
+        and not (rows.requires_grad or matrix.requires_grad or being_transformed())
+    ):
+        return _ONEDNN(rows.contiguous(), matrix.T, None, "none", [], "")  # type: ignore[no-any-return]
+    return torch.mm(rows, matrix)
+
+
+def being_transformed() -> bool:
+    """Whether `torch.func` or forward-mode differentiation is at work."""
+    functional: bool = torch._C._are_functorch_transforms_active()
+    return functional or torch.autograd.forward_ad._current_level >= 0
 
 
 class Constants(dict[str, Tensor]):
@@ -29,19 +55,8 @@ class Constants(dict[str, Tensor]):
         return self._converted[key]
 
     def multiply(self, rows: Tensor, name: str) -> Tensor:
-        """The product of `rows` and the matrix `name`.
-
-        A large float32 product on the CPU goes to oneDNN. It dominates the cost of a prediction,
-        and torch's default, MKL, takes twice as long on AMD processors.
-        """
-        large = rows.shape[0] >= 8 and rows.shape[0] * self[name].numel() >= 2**22
-        fast = large and rows.is_cpu and rows.dtype == torch.float32
-        if not (fast and torch.backends.mkldnn.is_available()):
-            return torch.mm(rows, self.like(name, rows))
-        key = name, "oneDNN"
-        if key not in self._converted:
-            self._converted[key] = self[name].T.float().contiguous().to_mkldnn()
-        return functional.linear(rows.contiguous().to_mkldnn(), self._converted[key]).to_dense()
+        """The product of `rows` and the matrix `name`."""
+        return product(rows, self.like(name, rows))
 
 
 class ExactConstants(Constants):
@@ -72,4 +87,4 @@ class Buffers(nn.Module):
 
     def multiply(self, rows: Tensor, name: str) -> Tensor:
         """The product of `rows` and the matrix `name`."""
-        return torch.mm(rows, self.like(name, rows))
+        return product(rows, self.like(name, rows))

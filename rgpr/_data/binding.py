@@ -134,8 +134,8 @@ def _from_dict(
             rest.pop(candidates[0], None)
         elif needed or not (kwargs or (signature.any_keyword and rest)):
             raise ValueError(
-                f"Cannot tell which of the keys {list(batch)} holds the inputs. Name the keys after "
-                "the arguments of the network's forward(), and tokenize any texts."
+                f"Cannot tell which of the keys {list(batch)} holds the inputs. Name the keys "
+                "after the arguments of the network's forward(), and tokenize any texts."
             )
     if signature.any_keyword:
         return args, kwargs | rest

@@ -89,7 +89,7 @@ class Trace:
 
     def tables(self) -> dict[str, str]:
         """The linear layers that read a matrix of the user's own columns, with its name."""
-        found = {}
+        found: dict[str, str] = {}
         for run in self.runs:
             step = self.steps[run.output]
             if step.operation == "linear" and len(step.shape) == 2 and len(run.steps) == 1:

@@ -120,7 +120,8 @@ class FrozenLayer:
         """At each point, or one number for an RBF kernel."""
         rbf = "rates" in self._fixed
         diagonal = self._fixed["rates"].shape[0] if rbf else x.abs().pow(3).mean(dim=1) / 3
-        return self._fixed.like("scale", x) * diagonal + self._jitter
+        variance: Tensor = self._fixed.like("scale", x) * diagonal + self._jitter
+        return variance
 
     def conditional(self, cross: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
         """See `GPLayer`."""

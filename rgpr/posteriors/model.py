@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from rgpr._core import progress
 from rgpr._core.arguments import choice, count, warn
+from rgpr._core.constants import being_transformed
 from rgpr._core.precision import widening
 from rgpr._data import batches, nested
 from rgpr._data.nested import Inputs
@@ -79,10 +80,7 @@ class Model(ABC):
         seed = count("seed", seed, minimum=0)
         generator = torch.Generator().manual_seed(seed) if sampling else None
         self.require_ready("predict()")
-        if (
-            torch._C._are_functorch_transforms_active()
-            or torch.autograd.forward_ad._current_level >= 0
-        ):
+        if being_transformed():
             raise RuntimeError(f"{_NO_GRADIENT}, which torch.func can transform.")
         if stale := self.staleness(thorough=False):
             warn(f"{stale}, so its predictions are wrong: fit it again.")

@@ -1,7 +1,7 @@
 """Tiny saved models with their networks and predictions, one folder per format version.
 
-After raising `storage.VERSION`, add a folder with `python -m tests.saved.archive`. Never rewrite
-the folder of a released version.
+After raising `VERSION` in `rgpr/_storage/versions.py`, add a folder with
+`python -m tests.saved.archive`. Never rewrite the folder of a released version.
 """
 
 from pathlib import Path
@@ -10,8 +10,9 @@ import safetensors.torch
 import torch
 
 import rgpr
-from rgpr import loading as storage
+from rgpr._storage.versions import VERSION
 from tests import cases
+from tests.saved import shapes
 
 TAPS = ("standardized", "whitened", "raw")
 
@@ -46,6 +47,7 @@ def check(folder, tolerance):
 
 
 if __name__ == "__main__":
-    target = Path(__file__).parent / f"v{storage.VERSION}"
-    target.mkdir()
+    target = Path(__file__).parent / f"v{VERSION}"
+    (target / "shapes").mkdir(parents=True)
     write(target)
+    shapes.write(target / "shapes")

@@ -74,7 +74,11 @@ def test_dinov2_with_a_linear_head_is_tapped_in_its_blocks():
     train, validation, test = (x[:400], y[:400]), (x[400:500], y[400:500]), x[500:]
     base = rgpr.LastLayerLaplace(net, prior_precision=1e4).fit(train)
     model = rgpr.RGPR(base, taps="whitened").fit(train).tune(validation)
-    assert model.layers == ["input", *(f"encoder.encoder.layer.{i}" for i in (2, 5, 8, 11)), "features"]
+    assert model.layers == [
+        "input",
+        *(f"encoder.encoder.layer.{i}" for i in (2, 5, 8, 11)),
+        "features",
+    ]
     prediction = model.predict(test)
     with torch.no_grad():
         assert prediction.mean.equal(net(test).double())
