@@ -31,7 +31,7 @@ dependencies:
   - openpyxl>=3.1
   - pandas>=2.2
   - papermill>=2.6
-  - pillow>=10
+  - pillow>=11.3
   - psutil>=5.9
   - pygments>=2.17
   - pyyaml>=6

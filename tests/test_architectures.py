@@ -54,7 +54,7 @@ def test_stock_models_are_tapped_at_the_end_of_each_stage(library, name):
 
 
 @pytest.mark.filterwarnings("ignore:.*of the first examples correctly")
-@pytest.mark.filterwarnings("ignore:.*makes no mistake")
+@pytest.mark.filterwarnings("ignore:.*(makes no mistake|upper bound)")  # it is untrained
 @pytest.mark.parametrize("name", cases.WITH_NETWORK)
 def test_every_base_takes_a_mobilenet(name):
     # It has grouped convolutions, in-place activations, residual blocks, gates and dropout.

@@ -11,10 +11,36 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from rgpr import metrics
+from rgpr.paper import settings
 from rgpr.runner.notebooks.catalogue import notebooks
 from tests import cases
+from tests.reruns import assert_cells_can_be_run_again
 
 NOTEBOOKS = [notebook for name, notebook in notebooks().items() if name != "index"]
+SHORT = ["kernel", "toy_classification", "toy_regression", "uci_regression"]
+
+
+@pytest.mark.parametrize("name", SHORT)
+def test_every_cell_can_be_run_again(name, tmp_path):
+    assert_cells_can_be_run_again(name, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "message"),
+    [
+        ("toy_classification", {"zoom": -1.0}, "zoom must be a finite, positive"),
+        ("toy_regression", {"variance": "1"}, "variance must be a finite number"),
+        ("kernel", {"seed": True}, "seed must be a whole number"),
+        ("cnn_gp_calibration", {"dataset": "svhn", "profile": "cpu"}, "Unknown dataset 'svhn'"),
+        ("far_away", {"methods": ["LLL"]}, "methods must be a text"),
+        ("your_own_model", {"folder": Path("absent")}, "does not exist"),
+    ],
+)
+def test_a_parameter_edited_in_jupyter_is_checked(name, edit, message):
+    assert f'settings.checked(\\"{name}\\", globals())' in notebooks()[name].path.read_text("utf-8")
+    assert settings.checked(name, notebooks()[name].defaults) == notebooks()[name].defaults
+    with pytest.raises(ValueError, match=message):
+        settings.checked(name, notebooks()[name].defaults | edit)
 
 
 def test_nbval_fails_on_a_planted_wrong_number(tmp_path):

@@ -16,7 +16,7 @@ def product(rows: Tensor, matrix: Tensor) -> Tensor:
     """
     if (
         type(rows) is Tensor
-        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+        and not (torch.compiler.is_compiling() or torch._C._is_tracing())
         and rows.shape[0] * matrix.numel() >= 2**22
         and _ONEDNN is not None
         and rows.is_cpu

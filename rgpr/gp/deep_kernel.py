@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from rgpr._data.nested import Inputs
@@ -12,6 +13,7 @@ from rgpr._network.modes import start_training
 from rgpr._network.running import features_and_outputs
 from rgpr._network.tracing import Trace
 from rgpr.gp.variational import VariationalMethod
+from rgpr.posteriors.table_units import TableUnits
 
 
 class DeepKernelMethod(VariationalMethod):
@@ -33,9 +35,11 @@ class DeepKernelMethod(VariationalMethod):
     def _inspect(self, traced: Trace) -> None:
         super()._inspect(traced)
         self._head = traced.head(type(self).__name__)
+        self._columns = TableUnits(traced.tables())
 
     def _points(self, x: Inputs) -> list[Tensor]:
         """The user's network's features and outputs."""
+        self._columns.note(x)
         found = features_and_outputs(self.network, self._head, x)
         return [self.intake.finite(each).cpu().double() for each in found]
 
@@ -49,6 +53,17 @@ class DeepKernelMethod(VariationalMethod):
     def _features(self, x: Inputs) -> Tensor:
         return self._exact(features_and_outputs(self.mean_network, self._head, x)[0])
 
-    def _rates(self, lr: float) -> list[dict[str, Any]]:
+    def _optimizer(self, lr: float) -> torch.optim.Optimizer:
         rates = {"backbone": lr / 200, "gp": lr, "mixing": lr / 10}
-        return [{"params": part.parameters(), "lr": rates[n]} for n, part in self._parts.items()]
+        groups = [{"params": part.parameters(), "lr": rates[n]} for n, part in self._parts.items()]
+        optimizer, weights = torch.optim.Adam(groups), [*self._columns.weights(self.mean_network)]
+
+        def convert(power: int) -> None:  # Adam's steps have one size, whatever a weight's unit
+            for weight, units in weights:
+                weight.data *= units**power
+                if weight.grad is not None:
+                    weight.grad /= units**power
+
+        optimizer.register_step_pre_hook(lambda *_: convert(1))
+        optimizer.register_step_post_hook(lambda *_: convert(-1))
+        return optimizer

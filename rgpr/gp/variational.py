@@ -179,8 +179,8 @@ class VariationalMethod(BaseMethod):
     def _exact(self, tensor: Tensor) -> Tensor:
         return (tensor if MODE.shipped else tensor.to(double_device(self._device))).double()
 
-    def _rates(self, lr: float) -> list[dict[str, Any]]:
-        return [{"params": self._parts.parameters(), "lr": lr}]
+    def _optimizer(self, lr: float) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self._parts.parameters(), lr)
 
     def _sample(
         self, data: batches.Data, generator: torch.Generator
@@ -203,7 +203,8 @@ class VariationalMethod(BaseMethod):
         steps = max(1, sum(len(x) > 1 for x, _ in self.intake.examples(data, size)))
         epochs = epochs or math.ceil(self._STEPS / steps)
         log_noise = self._exact(self._layout["spread"] / 2).log().requires_grad_()
-        optimizer = torch.optim.Adam([*self._rates(lr), {"params": [log_noise], "lr": lr}])
+        optimizer = self._optimizer(lr)
+        optimizer.add_param_group({"params": [log_noise], "lr": lr})
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, epochs * steps)
 
         def loss(x: Inputs, y: Tensor) -> Tensor:  # −ELBO / rows

@@ -65,6 +65,7 @@ def toy_recipe(data: Splits, seed: int) -> Recipe:
     return Recipe("mlp", width=20, epochs=600 if data.outputs == 1 else 100, lr=1e-2, seed=seed)
 
 
-def table_recipe(seed: int) -> Recipe:
-    """One hidden layer of 50 units for the regression benchmarks, the same in every profile."""
-    return Recipe("mlp", width=50, depth=1, epochs=100, lr=1e-2, batch_size=64, seed=seed)
+def table_recipe(seed: int, rows: int = 0) -> Recipe:
+    """One hidden layer of 50 units, in every profile; fewer epochs for more than 10,000 rows."""
+    epochs = max(1, 1_000_000 // max(rows, 10_000))
+    return Recipe("mlp", width=50, depth=1, epochs=epochs, lr=1e-2, batch_size=64, seed=seed)

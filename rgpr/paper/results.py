@@ -13,7 +13,7 @@ import torch
 
 import rgpr
 from rgpr._core.arguments import count
-from rgpr.experiments import environment
+from rgpr.experiments import environment, own_files
 from rgpr.experiments.results_file import COLUMNS, VERSION, read, write
 from rgpr.paper import profiles
 
@@ -27,15 +27,19 @@ class Run:
         self.profile = profiles.named(profile)
         self.device, self.seed = environment.choose_device(device), count("seed", seed, minimum=0)
         self.path = Path(out).expanduser() / f"{notebook}.csv"
+        texts = [value for value in parameters.values() if isinstance(value, str | Path)]
+        own_files.require_replaceable(
+            own_files.of_run(notebook, parameters, self.path.parent), texts
+        )
         self.path.parent.mkdir(parents=True, exist_ok=True)  # fails now, not after hours
         parameters = {"profile": profile, "seed": seed, "device": device, **parameters}
         versions = {"rgpr": rgpr.__version__, "python": platform.python_version()}
         versions |= {name: metadata.version(name) for name in ("torch", "numpy", "gpytorch")}
-        self._rows: list[dict[str, object]] = []
+        self._rows: dict[tuple[str, ...], dict[str, object]] = {}
         self._context: dict[str, object] = {
             "format_version": VERSION,
             "notebook": notebook,
-            "parameters": json.dumps(parameters, ensure_ascii=False),
+            "parameters": json.dumps(parameters, ensure_ascii=False, default=str),
             "versions": " ".join(f"{name}={version}" for name, version in versions.items()),
             "device": _describe(self.device),
         }
@@ -55,18 +59,21 @@ class Run:
         x: float = float("nan"),
         **metrics: float | torch.Tensor,
     ) -> None:
-        """Add one row per metric, and rewrite the file, so that a later failure loses nothing."""
+        """Add one row per metric, and rewrite the file, so that a later failure loses nothing.
+
+        A measurement that was made before is replaced, so a cell can be run again.
+        """
         row = {"experiment": experiment, "method": method, "variant": variant, "inputs": inputs}
         time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         for metric, value in metrics.items():
             measured = {"x": float(x), "metric": metric, "value": float(value), "time": time}
-            self._rows.append(self._context | row | measured)
+            self._rows[*row.values(), repr(float(x)), metric] = self._context | row | measured
         write(self.path, self.results)
 
     @property
     def results(self) -> pd.DataFrame:
         """The measurements so far."""
-        return pd.DataFrame(self._rows, columns=list(COLUMNS))
+        return pd.DataFrame(list(self._rows.values()), columns=list(COLUMNS))
 
 
 def recorded(notebook: str) -> list[pd.DataFrame]:

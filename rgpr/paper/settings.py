@@ -1,18 +1,30 @@
-"""The checks that the notebooks would make only once they run, made ahead of a run."""
+"""The checks on a notebook's parameters, the same on the command line and in Jupyter."""
 
 from __future__ import annotations
 
+import functools
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from rgpr._core.arguments import count, positive
-from rgpr.experiments import environment
+from rgpr.experiments import environment, parameters
 from rgpr.paper import profiles
 from rgpr.paper.data import datasets
 from rgpr.paper.methods import bases, poster
 
-_FOLDERS_AND_FILES = ("csv", "folder", "outliers", "weights")
+FOLDERS = ("folder", "outliers", "weights")  # the parameters that name one
+_FILES = ("csv", "predict")
+
+
+def checked(notebook: str, variables: Mapping[str, Any]) -> dict[str, Any]:
+    """The values that a running notebook's `variables` give its parameters, if they are valid."""
+    (path,) = environment.NOTEBOOKS.glob(f"[0-9][0-9]_{notebook}.ipynb")
+    known = parameters.declared(json.loads(path.read_bytes())["cells"])
+    values = {name: parameter.check(variables[name]) for name, parameter in known.items()}
+    check(notebook, values, here=True)
+    return values
 
 
 def check(notebook: str, values: Mapping[str, Any], *, here: bool) -> None:
@@ -25,6 +37,8 @@ def check(notebook: str, values: Mapping[str, Any], *, here: bool) -> None:
     if notebook == "uci_regression":
         if values["target"] and not values["csv"]:
             raise ValueError("target names a column of your own table: give csv as well.")
+        if values["predict"] and not values["csv"]:
+            raise ValueError("predict needs a table to learn from: give csv as well.")
         if not values["csv"]:
             datasets.check_table(dataset, profile)
     else:
@@ -36,6 +50,22 @@ def check(notebook: str, values: Mapping[str, Any], *, here: bool) -> None:
         bases.chosen(values.get("methods", "all"), recipe)
     if here:
         environment.available_device(values.get("device", "auto"))
-        for name in _FOLDERS_AND_FILES:
+        for name in (*FOLDERS, *_FILES):
             if values.get(name) and not Path(values[name]).expanduser().exists():
                 raise ValueError(f"{name} is {values[name]!r}, which does not exist.")
+
+
+def check_files(notebook: str, values: Mapping[str, Any]) -> None:
+    """Refuse a mistake in the user's tables, which the notebook would find once it reads them."""
+    if notebook == "uci_regression" and values["csv"]:
+        paths = [Path(values[name]).expanduser().resolve() for name in _FILES if values[name]]
+        _read_tables(values["target"], *((path, path.stat().st_mtime_ns) for path in paths))
+
+
+@functools.cache  # a sweep asks for each of its jobs
+def _read_tables(target: str, *files: tuple[Path, int]) -> None:
+    from rgpr.paper.data.table.dataset import OwnTable
+
+    table = OwnTable(files[0][0], target)
+    for path, _ in files[1:]:
+        table.new_rows(path)

@@ -25,6 +25,7 @@ from rgpr._network.modes import start_training, trainable_copy
 from rgpr._network.running import forward, require_module
 from rgpr._network.tracing import Trace
 from rgpr.posteriors.base import BaseMethod
+from rgpr.posteriors.table_units import TableUnits
 from rgpr.prediction import Samples
 
 
@@ -109,7 +110,7 @@ class SWAG(BaseMethod):
             data: Training data. Tensors and Datasets are shuffled; a loader should shuffle itself.
             epochs: Of SGD with momentum 0.9 on a copy of the network. By default 20, or none if
                 you have collected snapshots. Training starts a new set of snapshots.
-            lr: The constant learning rate. A regression trains as if its targets were standardised.
+            lr: The constant rate. Steps are as if targets and table columns were standardised.
             snapshots_per_epoch: Taken at even intervals.
             weight_decay: Of SGD.
             batch_size: For training and for the statistics.
@@ -124,7 +125,8 @@ class SWAG(BaseMethod):
         data = batches.repeatable(data)
         with self._fitting() as draft:
             targets = Moments()
-            for _, y in draft.examples(data):  # bad data are refused before any training
+            for x, y in draft.examples(data):  # bad data are refused before any training
+                draft._columns.note(x)
                 targets.add(y.reshape(len(y), -1))
             if epochs:
                 draft._train(data, targets.spread, epochs, snapshots_per_epoch, batch_size, sgd)
@@ -162,6 +164,7 @@ class SWAG(BaseMethod):
     def _inspect(self, traced: Trace) -> None:
         super()._inspect(traced)
         self._head = traced.features.module if traced.features and traced.ends_linearly else None
+        self._columns = TableUnits(traced.tables())
 
     def _relied_on(self) -> list[nn.Module]:
         return []  # it has all weights itself, and your network may train on
@@ -203,10 +206,12 @@ class SWAG(BaseMethod):
         start_training(network, self.network)
         if self.likelihood == "regression" and self._head is not None:
             # The last layer's weights are in the targets' units, so its steps must be too.
-            for weight in network.get_submodule(self._head).parameters(recurse=False):
-                if weight.requires_grad:
-                    square = units.square().to(weight).view(-1, *[1] * (weight.ndim - 1))
-                    weight.register_hook(square.mul)
+            for part in network.get_submodule(self._head).parameters(recurse=False):
+                if part.requires_grad:
+                    square = units.square().to(part).view(-1, *[1] * (part.ndim - 1))
+                    part.register_hook(square.mul)
+        for weight, columns in self._columns.weights(network):
+            weight.register_hook(columns.pow(-2).mul)
         steps = sum(len(x) > 1 for x, _ in self.intake.examples(data, batch_size))
         due = {math.ceil(steps * (i + 1) / per_epoch) % max(steps, 1) for i in range(per_epoch)}
         done = counting(1)

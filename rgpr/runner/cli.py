@@ -111,7 +111,7 @@ def _copy(options: argparse.Namespace) -> bool:
 
 
 def _run(options: argparse.Namespace) -> bool:
-    from rgpr.runner.notebooks.execution import attempt
+    from rgpr.runner.notebooks.execution import attempt, summary
 
     notebook = catalogue.find(options.notebook)
     parameters = notebook.parse(dict(options.parameter))
@@ -119,6 +119,7 @@ def _run(options: argparse.Namespace) -> bool:
         raise ValueError("--out and -p out both name the folder: give one of them.")
     out = options.out or _path(parameters.get("out", "runs"))
     if succeeded := attempt(notebook, parameters, out):
+        print(summary(out / notebook.path.name), end="", file=sys.stderr)
         print(out / notebook.path.name)
     return succeeded
 

@@ -13,7 +13,9 @@ def root(tmp_path):
     for number in range(20):
         folder = tmp_path / ("cats" if number < 15 else "dogs")
         folder.mkdir(exist_ok=True)
-        Image.new("L" if number % 2 else "RGBA", (4, 4), number).save(folder / f"{number}.PNG")
+        Image.new("L", (4, 4), number).convert("L" if number % 2 else "RGBA").save(
+            folder / f"{number}.PNG"
+        )
     (tmp_path / "cats" / "._1.png").write_bytes(b"left by macOS")
     (tmp_path / "cats" / "notes.txt").write_text("not an image")
     return tmp_path
@@ -34,7 +36,7 @@ def test_bad_folders_are_named(root):
         folders.labelled(root / "cats", to_tensor, 0)
     (root / "dogs" / "0.jpg").write_bytes(b"broken")
     with pytest.raises(ValueError, match="0.jpg cannot be read"):
-        folders.unlabelled(root / "dogs", to_tensor)[0]
+        folders.unlabelled(root / "dogs", to_tensor)
 
 
 def test_a_local_timm_folder_is_loaded_but_never_a_pickle(tmp_path):

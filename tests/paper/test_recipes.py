@@ -1,8 +1,10 @@
+import shutil
 from dataclasses import replace
 
 import pytest
 import torch
 
+from rgpr.experiments import environment
 from rgpr.paper.data import datasets
 from rgpr.paper.networks import architectures, noise, recipes
 from rgpr.paper.profiles import PROFILES
@@ -50,11 +52,24 @@ def test_another_seed_or_other_data_train_another_network(data):
     assert not torch.equal(weights(RECIPE, data), weights(RECIPE, other))
 
 
-def test_a_damaged_cache_file_is_named(data, tmp_path):
+@pytest.mark.parametrize("damage", [lambda b: b[:-9], lambda b: b[:-99] + bytes(99)])
+def test_a_damaged_cache_file_is_named(damage, data, tmp_path):
     weights(RECIPE, data)
-    (tmp_path / "cache" / "networks" / RECIPE.file_name(data)).write_bytes(b"cut short")
-    with pytest.raises(ValueError, match="Delete it"):
+    path = tmp_path / "cache" / "networks" / RECIPE.file_name(data)
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(ValueError, match=f"{path.name} is truncated or damaged. Delete it"):
         weights(RECIPE, data)
+
+
+def test_the_committed_networks_match_their_checksums(tmp_path):
+    folder = shutil.copytree(environment.COMMITTED_NETWORKS, tmp_path / "networks")
+    paths = list(folder.glob("*.safetensors"))
+    assert paths
+    for path in paths:
+        assert recipes._read(path)
+        path.write_bytes(path.read_bytes()[:-99] + b"1" * 99)
+        with pytest.raises(ValueError, match="damaged"):
+            recipes._read(path)
 
 
 def test_the_papers_rate_falls_tenfold_at_50_75_and_90_percent():

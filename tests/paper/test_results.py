@@ -64,3 +64,9 @@ def test_a_version_1_file_still_opens():
     rows = results.read(environment.PACKAGE.parent / "tests" / "saved" / "v1" / "results.csv")
     assert (rows.loc[0, "metric"], len(rows)) == ("std", 2)
     assert rows.loc[0, "value"] == pytest.approx(0.03, abs=0.005)
+
+
+def test_a_measurement_made_again_replaces_the_first(run):
+    run.record("Table 1", "LLL", gap=2.0)
+    run.record("Table 1", "LLL", x=1, gap=3.0)
+    assert results.read(run.path).query("metric == 'gap'").value.tolist() == [2, 3]

@@ -26,6 +26,10 @@ class Quiet(http.server.SimpleHTTPRequestHandler):
     def log_message(self, *arguments):
         pass
 
+    def copyfile(self, source, target):
+        content = source.read()
+        target.write(content[:5] if content.startswith(b"cut") else content)
+
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
@@ -149,3 +153,31 @@ def test_npz_files_are_read_and_bad_ones_named(folder):
         np.savez(path, images=images, labels=LABELS)
         with pytest.raises(ValueError, match="test.npz.*needs images"):
             sources.read_images("svhn", "test")
+
+
+def test_a_cut_download_names_its_file_and_says_what_to_do(folder, served, monkeypatch):
+    put(served / sources._UCI / "energy" / "data" / "data.txt", b"cut off half way")
+    with pytest.raises(sources.MissingDataError, match="data.txt did not arrive whole.*Try again"):
+        sources.read_table("energy")
+    assert not list(folder.iterdir())
+    put(served / "cifar-10-python.tar.gz", b"cut off half way")
+    monkeypatch.setattr(datasets.CIFAR10, "url", f"{sources.RAW_FILES}cifar-10-python.tar.gz")
+    with pytest.raises(sources.MissingDataError, match="cifar-10-python.tar.gz may be cut short"):
+        sources.read_images("cifar10", "test")
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "content"),
+    [
+        ("mnist", "MNIST/raw/t10k-images-idx3-ubyte", idx(GREY)),
+        ("cifar10", "cifar-10-batches-py/test_batch", pickle.dumps({b"data": COLOUR}, protocol=3)),
+        ("svhn", "svhn/test.npz", b"PK\x03\x04" * 99),
+        ("notmnist", "downloads/notmnist-t10k-images-idx3-ubyte.gz", gzip.compress(idx(GREY))),
+        ("energy", "uci/energy.csv", b"a,b\n" + b"1,2\n" * 768),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_truncated_file_is_named(name, file, content, folder):
+    put(folder / file, content[: len(content) // 8 * 4])
+    with pytest.raises((ValueError, OSError), match=f"{file} (is truncated|is cut|has 383)"):
+        sources.read_table(name) if name == "energy" else sources.read_images(name, "test")

@@ -16,10 +16,10 @@ import pytest
 
 from rgpr.paper import results
 from rgpr.runner.cli import main
-from rgpr.runner.sweeps.sweep_folder import SweepFolder
+from rgpr.runner.sweeps.sweep_folder import VERSION, SweepFolder
 
 BIN = Path(sys.executable).parent
-SAVED = Path(__file__).parents[1] / "saved" / "v1" / "sweep"
+SAVED = Path(__file__).parents[1] / "saved"
 # Notes its kernel, waits while a file tells it to, and writes one measurement without torch.
 JOB = f"""
 import csv, json, os, pathlib, time
@@ -220,12 +220,30 @@ def test_a_foreign_or_newer_folder_is_left_alone(demo, capsys):
     assert Path("out/results.csv").read_text() == "mine"
 
 
-def test_a_version_1_folder_is_reported_and_needs_no_job_again(tmp_path, capsys):
-    folder = str(shutil.copytree(SAVED, tmp_path / "sweep"))
+def test_a_job_whose_input_file_has_changed_runs_again_and_loses_nothing(demo, capsys):
+    command = "sweep demo --grid name=a.txt,b.txt --out out --workers 2".split()
+    for name in ("a.txt", "b.txt"):
+        Path(name).write_text("first")
+    assert main(command) == 0
+    Path("a.txt").write_text("first")
+    Path("b.txt").write_text("second")
+    capsys.readouterr()
+    assert main(command) == 0
+    printed = capsys.readouterr()
+    assert "1 to run, 1 finished before" in printed.out
+    assert "b.txt has changed" in printed.err
+    assert (len(kernels()), len(pd.read_csv("out/results.csv"))) == (3, 2)
+    assert len(list(Path("out/superseded").glob("*/demo.csv"))) == 1
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_a_saved_folder_is_reported_and_needs_no_job_again(version, tmp_path, capsys):
+    original = SAVED / f"v{version}" / "sweep"
+    folder = str(shutil.copytree(original, tmp_path / "sweep"))
     assert main(["sweep", "toy_regression", "--grid", "seed=0,1", "--out", folder]) == 0
     assert "0 to run, 2 finished before" in capsys.readouterr().out
     for name in ("results.csv", "summary.csv"):
-        saved = pd.read_csv(SAVED / name)
+        saved = pd.read_csv(original / name)
         pd.testing.assert_frame_equal(pd.read_csv(Path(folder, name))[saved.columns], saved)
     assert main(["report", "--from", folder, "--out", str(tmp_path / "report")]) == 0
     assert "mean of 2 seeds" in (tmp_path / "report" / "index.html").read_text(encoding="utf-8")

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torchvision.transforms import v2
 
+from rgpr._core.arguments import warn
 from rgpr.experiments import environment
 from rgpr.paper.data import datasets, folders
 from rgpr.paper.data.datasets import TITLES, Splits
@@ -44,8 +45,7 @@ def evaluated(data: Splits, profile: str, seed: int, folder: str = "") -> dict[s
         sets["grey CIFAR-10"] = _like(_benchmark("cifar10", profile), x)
     else:
         sets |= {TITLES[name]: _benchmark(name, profile) for name in _COLOUR if name != data.name}
-        if (lsun := environment.data_folder() / "lsun").is_dir():
-            sets["LSUN"] = _folder(lsun, x)
+        sets |= _lsun(x)
     uniform = torch.rand(x.shape, generator=torch.Generator().manual_seed(seed))
     return sets | {"uniform noise": uniform, "Noise": synthetic_outliers(x, 2 * seed + 1)}
 
@@ -55,6 +55,18 @@ def letters(data: Splits, profile: str, seed: int) -> tuple[str, Tensor]:
     if profile == "quick":
         return _PATCHES, _photographs(data.test[0], seed)
     return TITLES["notmnist"], _benchmark("notmnist", profile)
+
+
+def _lsun(x: Tensor) -> dict[str, Tensor]:
+    folder = environment.data_folder() / "lsun"
+    if folder.is_dir() and folders.has_images(folder):
+        return {"LSUN": _folder(folder, x)}
+    if folder.is_dir():
+        warn(
+            f"LSUN is skipped, since {folder} holds no image files. If it is in LSUN's lmdb form, "
+            "export the images into that folder, with LSUN's own `data.py export`."
+        )
+    return {}
 
 
 def _benchmark(name: str, profile: str) -> Tensor:

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import gzip
 import hashlib
+import http.client
 import io
+import math
 import pickletools
+import tarfile
 import urllib.request
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +53,24 @@ _TORCHVISION_FILES = {
     "cifar100": "cifar-100-python/",
     "svhn": "train_32x32.mat and test_32x32.mat",
 }
+_DOWNLOADS = {  # what torchvision leaves behind of a download that fails
+    "mnist": ["MNIST/raw/*.gz"],
+    "fashion_mnist": ["FashionMNIST/raw/*.gz"],
+    "emnist_letters": ["EMNIST/raw/*.zip"],
+    "cifar10": ["cifar-10-*.gz"],
+    "cifar100": ["cifar-100-*.gz"],
+    "svhn": ["*_32x32.mat"],
+}
+_UCI_ROWS = {"boston": 506, "concrete": 1030, "energy": 768, "wine": 1599}
+# What a download or an archive raises if it ends too soon.
+_CUT = (
+    OSError,
+    EOFError,
+    http.client.HTTPException,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 class MissingDataError(FileNotFoundError):
@@ -67,10 +89,12 @@ def read_images(name: str, split: str) -> Images:
         cache_folder().mkdir(parents=True, exist_ok=True)
         with FileLock(cache_folder() / f"{name}.lock"):  # or two jobs would download into one file
             return _read_torchvision(name, split, folder)
-    except (OSError, RuntimeError) as error:
+    except (*_CUT, RuntimeError) as error:
         other = _TORCHVISION_FILES.get(name, "downloads/notmnist-t10k-*-ubyte.gz")
+        found = [file for pattern in _DOWNLOADS.get(name, ()) for file in folder.glob(pattern)]
+        cut = f" {', '.join(map(str, found))} may be cut short: delete that." if found else ""
         raise MissingDataError(
-            f"{name} is not in {folder}, and downloading it failed ({error}). Put either "
+            f"{name} is not in {folder}, and downloading it failed ({error}).{cut} Try again, put "
             f"{name}/{split}.npz (images: uint8, n×height×width×channels; labels: integers) "
             f"or {other} there, or point RGPR_DATA to a folder that has them."
         ) from error
@@ -81,13 +105,19 @@ def read_table(name: str) -> NDArray[np.float64]:
     folder = data_folder()
     path = folder / "uci" / f"{name}.csv"
     if path.exists():
-        return spreadsheet.read(path)
+        values = spreadsheet.read(path)
+        if len(values) < _UCI_ROWS[name]:
+            raise ValueError(
+                f"{path} has {len(values):,} of the benchmark's {_UCI_ROWS[name]:,} rows. Replace "
+                "it, or delete it to have it downloaded."
+            )
+        return values
     file = UCI_NAMES[name]
     try:
         return np.loadtxt(io.BytesIO(_fetch(f"{file}.txt", f"{_UCI}{file}/data/data.txt")))
     except OSError as error:
         raise MissingDataError(
-            f"{name} is not in {folder}, and downloading it failed ({error}). Put either "
+            f"{name} is not in {folder}, and downloading it failed ({error}). Try again, put "
             f"uci/{name}.csv (a header row, the target last) or downloads/{file}.txt there, "
             "or point RGPR_DATA to a folder that has them."
         ) from error
@@ -98,8 +128,10 @@ def _read_npz(path: Path) -> Images:
     try:
         with np.load(path, allow_pickle=False) as stored:
             images, labels = stored["images"], stored["labels"]
-    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{path} cannot be read: {expected}. Replace or delete it.") from error
+    except (*_CUT, KeyError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{path} is cut short, or of another kind: {expected}. Replace or delete it."
+        ) from error
     if images.dtype != np.uint8 or images.ndim != 4 or labels.shape != images.shape[:1]:
         raise ValueError(
             f"{path} has {images.dtype} images {images.shape}, labels {labels.shape}: {expected}."
@@ -112,10 +144,14 @@ def _fetch(name: str, address: str) -> bytes:
     path = data_folder() / "downloads" / name
     if path.exists() and hashlib.sha256(content := path.read_bytes()).hexdigest() == SHA256[name]:
         return content
-    with urllib.request.urlopen(RAW_FILES + address, timeout=60) as response:
-        content = bytes(response.read())
+    damaged = f"{path} is truncated or damaged, and " if path.exists() else ""
+    try:
+        with urllib.request.urlopen(RAW_FILES + address, timeout=60) as response:
+            content = bytes(response.read())
+    except _CUT as error:
+        raise OSError(f"{damaged}{RAW_FILES}{address} did not arrive whole: {error!r}") from error
     if hashlib.sha256(content).hexdigest() != SHA256[name]:
-        raise OSError(f"{RAW_FILES}{address} does not match its checksum")
+        raise OSError(f"{damaged}{RAW_FILES}{address} does not match its checksum")
     write_atomically(path, content)
     return content
 
@@ -143,6 +179,8 @@ def _read_torchvision(name: str, split: str, folder: Path) -> Images:
     if name == "svhn":
         svhn = datasets.SVHN(folder, split, download=True)
         return svhn.data.transpose(0, 2, 3, 1), svhn.labels
+    for path in (folder / _TORCHVISION_FILES[name]).glob("*-ubyte"):
+        _require_whole_idx(path)
     if name == "emnist_letters":  # stored transposed, with labels from 1
         letters = datasets.EMNIST(folder, "letters", train=split == "train", download=True)
         return letters.data.mT[..., None].numpy(), letters.targets.numpy() - 1
@@ -151,18 +189,31 @@ def _read_torchvision(name: str, split: str, folder: Path) -> Images:
     return digits.data[..., None].numpy(), digits.targets.numpy()
 
 
+def _require_whole_idx(path: Path) -> None:
+    """An IDX file starts with its number of axes, and then has their sizes."""
+    with path.open("rb") as stream:
+        start = stream.read(16).ljust(16, b"\1")
+    shape = np.frombuffer(start, ">u4")[1 : 1 + start[3]].tolist()
+    if path.stat().st_size != 4 + 4 * len(shape) + math.prod(shape):
+        raise ValueError(f"{path} is truncated or damaged. Delete it to have it downloaded again.")
+
+
 def _scan_cifar(path: Path) -> Images:
     """Pick pixels and labels out of a CIFAR batch, which is a pickle, without unpickling it."""
     key, pixels, labels = b"", b"", []
-    for _, value, _ in (
-        op for op in pickletools.genops(path.read_bytes()) if "PUT" not in op[0].name
-    ):
+    try:
+        values = [v for op, v, _ in pickletools.genops(path.read_bytes()) if "PUT" not in op.name]
+    except ValueError:  # it ends too soon
+        values = []
+    for value in values:
         if isinstance(value, str | bytes):
             key = value.encode("latin-1") if isinstance(value, str) else value
             pixels = max(pixels, key, key=len)
         elif isinstance(value, int) and key in (b"labels", b"fine_labels"):
             labels.append(value)
     if not labels or len(pixels) != 3072 * len(labels):
-        raise ValueError(f"{path} is not a CIFAR batch. Delete it to have it downloaded again.")
+        raise ValueError(
+            f"{path} is truncated, or not a CIFAR batch. Delete it to have it downloaded again."
+        )
     images = np.frombuffer(pixels, np.uint8).reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
     return images, np.array(labels, np.int64)

@@ -56,7 +56,7 @@ def show(
     results = results.assign(
         value=(100 * results["value"])
         .map("{:.1f}".format)
-        .where(percent, results["value"].map(_digits)),
+        .where(percent, results["value"].map(digits)),
         metric=results["metric"].where(~percent, results["metric"] + " %"),
     )
     table = wide(results, index, columns)
@@ -92,5 +92,6 @@ def _display(table: pd.DataFrame, caption: str, style: str | None = None) -> Non
     display({"text/html": text, "text/plain": f"{caption}\n{table.to_string()}"}, raw=True)
 
 
-def _digits(value: float) -> str:
+def digits(value: float) -> str:
+    """Three significant digits, or all those of a whole number in the thousands."""
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:#.3g}".rstrip(".")

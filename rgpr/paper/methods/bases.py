@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import cast
@@ -78,8 +79,9 @@ def cached(
     path = environment.cache_folder() / "bases" / f"{key.hexdigest()[:16]}.safetensors"
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            fit().save(path)
+        with suppress(FileNotFoundError, ValueError):  # or damaged, or of a network trained again
+            return cast(rgpr.BaseMethod, rgpr.load(path, networks))
+        fit().save(path)
     return cast(rgpr.BaseMethod, rgpr.load(path, networks))
 
 

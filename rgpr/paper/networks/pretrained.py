@@ -42,8 +42,14 @@ def timm_backbone(
             f"{folder} needs a config.json and a model.safetensors, as timm saves them. "
             "Pickled weights (.bin, .pth) are never read."
         )
-    network: Any = timm.create_model(f"local-dir:{folder}", pretrained=False)
-    safetensors.torch.load_model(network, folder / "model.safetensors")
+    path = folder / "config.json"
+    try:
+        network: Any = timm.create_model(f"local-dir:{folder}", pretrained=False)
+        safetensors.torch.load_model(network, path := folder / "model.safetensors")
+    except (ValueError, safetensors.SafetensorError) as error:
+        raise ValueError(
+            f"{path} is truncated or damaged ({error}). Delete it, and download or copy it again."
+        ) from error
     network.reset_classifier(0)
     normalise = v2.Normalize(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
     transform = v2.Compose([v2.Resize(size), v2.CenterCrop(size), *_TO_TENSOR, normalise])

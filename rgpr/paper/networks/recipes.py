@@ -17,6 +17,7 @@ from torch.nn import functional
 
 from rgpr._core.files import write_atomically
 from rgpr._network import training
+from rgpr._network.fingerprint import digest
 from rgpr.experiments import environment
 from rgpr.paper.data.datasets import Splits
 from rgpr.paper.networks import architectures, noise
@@ -115,15 +116,29 @@ def trained(recipe: Recipe, data: Splits, device: torch.device) -> nn.Module:
 
 
 def _read(path: Path) -> dict[str, Tensor]:
+    """The tensors, if they match the file's checksum, or that in the list beside it."""
+    listed = path.with_name("SHA256SUMS")
     try:
-        return safetensors.torch.load(path.read_bytes())
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is damaged ({error}). Delete it to train again.") from error
+        with safetensors.safe_open(path, framework="pt") as file:
+            expected = (file.metadata() or {}).get("checksum")
+        content = path.read_bytes()
+        tensors = safetensors.torch.load(content)
+        whole = expected in (None, digest(tensors))  # the first release's cache has none
+        if expected is None and listed.exists() and path.name in (sums := listed.read_text()):
+            whole = f"{hashlib.sha256(content).hexdigest()}  {path.name}" in sums
+    except safetensors.SafetensorError:
+        whole = False
+    if not whole:
+        committed = path.parent == environment.COMMITTED_NETWORKS
+        remedy = "Restore it with git checkout." if committed else "Delete it to train again."
+        raise ValueError(f"{path} is truncated or damaged. {remedy}")
+    return tensors
 
 
 def _write(path: Path, tensors: dict[str, Tensor], **metadata: str) -> None:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-    write_atomically(path, safetensors.torch.save(tensors, metadata or None))
+    content = safetensors.torch.save(tensors, metadata | {"checksum": digest(tensors)})
+    write_atomically(path, content)
 
 
 def _train(recipe: Recipe, data: Splits, device: torch.device, path: Path) -> None:

@@ -138,7 +138,7 @@ class KroneckerLaplace(Laplace):
         sums: dict[str, factors.Sums] = {}
         rules: list[padding.Rule] = []
         for x, _ in self.examples(data):
-            self._note_columns(x)
+            self._columns.note(x)
             size, rules = self._schema.outputs or 1, rules or padding.find(x, self._padding_ids)
             exact = self.curvature == "ggn" or size == 1
             directions = self._hessian_root if exact else partial(self._sampled_gradient, random)
@@ -155,7 +155,7 @@ class KroneckerLaplace(Laplace):
 
     def _units(self, layer: str, targets: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
         """Those of what the layer reads and of what it gives, where the user has chosen them."""
-        return self._units_read_by(layer), targets if layer == self._head else None
+        return self._columns.read_by(layer), targets if layer == self._head else None
 
     def _scale_curvature(self, shares: Tensor) -> None:
         """The hidden layers' factors mix the outputs, so all get the geometric mean."""

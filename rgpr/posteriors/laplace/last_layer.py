@@ -94,14 +94,14 @@ class LastLayerLaplace(Laplace):
         sums: list[Tensor] = []
         rows = 0
         for x, _ in self.examples(data):
-            self._note_columns(x)
+            self._columns.note(x)
             features, outputs = features_and_outputs(self.network, self._head, x)
             bias, (d, q) = self._layer.bias is not None, self._hessian(outputs)
             d = d if relative is None else d * relative.square().to(d)
             terms = structure.terms(double(features), d, q, bias)
             sums = [a.add_(b) for a, b in zip(sums, terms, strict=True)] if sums else terms
             rows += len(x)
-        self._output_units, self._column_units = relative, self._units_read_by(self._head.module)
+        self._output_units, self._column_units = relative, self._columns.read_by(self._head.module)
         if self._column_units is not None:
             sums = structure.in_units(sums, self._column_units.to(sums[0]), bias)
         self._curvature, self._prepared = structure.decompose(sums, rows, bias), None

@@ -13,13 +13,13 @@ from rgpr._core import progress
 from rgpr._core.arguments import positive
 from rgpr._core.likelihoods import class_logits
 from rgpr._core.precision import double
-from rgpr._data import batches, nested
-from rgpr._data.moments import WIDE, Columns
+from rgpr._data import batches
 from rgpr._data.nested import Inputs
 from rgpr._network.tracing import Trace
 from rgpr.posteriors import noise
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.scoring import Cached
+from rgpr.posteriors.table_units import TableUnits
 from rgpr.prediction import Gaussian, Outputs
 
 _PRIORS = [10 ** (step / 2) for step in range(16, -9, -1)]  # 1e8 down to 1e-4
@@ -123,18 +123,7 @@ class Laplace(BaseMethod):
 
     def _inspect(self, traced: Trace) -> None:
         super()._inspect(traced)
-        self._tables = {} if self._given_prior else traced.tables()
-        self._measured: dict[str, Columns] = {}
-
-    def _note_columns(self, x: Inputs) -> None:
-        """Measure the inputs that a layer reads as a table. Wide ones are features of one unit."""
-        for name in set(self._tables.values()):
-            if (table := nested.named(x)[name]).shape[1] < WIDE:
-                self._measured.setdefault(name, Columns()).add(table)
-
-    def _units_read_by(self, layer: str) -> Tensor | None:
-        columns = self._measured.get(self._tables.get(layer, ""))
-        return None if columns is None else columns.units
+        self._columns = TableUnits({} if self._given_prior else traced.tables())
 
     def _hessian(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """The NLL's Hessian in the outputs, as d and q in diag(d) − qqᵀ: both (n, outputs)."""

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 import hashlib
 import json
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,51 +13,9 @@ from typing import Any
 from rgpr._core.arguments import choice
 from rgpr._core.files import write_atomically
 from rgpr.experiments import environment
+from rgpr.experiments.parameters import Parameter, declared
 
 _COPIED = (".ipynb", ".yaml")
-_KINDS = {bool: "true or false", int: "a whole number", float: "a finite number"}
-
-
-@dataclass(frozen=True)
-class Parameter:
-    """A line `name = default  # comment` of the parameters cell.
-
-    The default gives the type. A comment that starts with "one of" lists the valid values.
-    """
-
-    name: str
-    default: bool | int | float | str
-    comment: str
-
-    @classmethod
-    def read(cls, line: str) -> Parameter | None:
-        """The parameter that a line sets, if it sets one to a number, a text or a truth value."""
-        try:
-            match ast.parse(line).body:
-                case [
-                    ast.Assign([ast.Name(name)], value)
-                    | ast.AnnAssign(ast.Name(name), _, ast.expr() as value)
-                ]:
-                    default = ast.literal_eval(value)
-                    comment = line.encode()[value.end_col_offset :].decode().strip("# ")
-                    if isinstance(default, bool | int | float | str):
-                        return cls(name, default, comment)
-        except (SyntaxError, ValueError):
-            pass
-        return None
-
-    def parse(self, text: str) -> Any:
-        """The value that `text` from the command line stands for."""
-        kind = type(self.default)
-        try:
-            value = {"true": True, "false": False}[text.lower()] if kind is bool else kind(text)
-        except (KeyError, ValueError):
-            value = math.nan
-        if isinstance(value, float) and not math.isfinite(value):
-            raise ValueError(f"{self.name} must be {_KINDS[kind]}, not {text!r}.")
-        if listed := re.match(r"one of ([^;]+)", self.comment):
-            choice(self.name, str(value), listed[1].split(", "))
-        return value
 
 
 @dataclass(frozen=True)
@@ -84,13 +40,8 @@ class Notebook:
             title = sources[0].partition("\n")[0].lstrip("# ")
         except (ValueError, LookupError, TypeError) as error:
             raise ValueError(f"{path} is not a Jupyter notebook with cells: {error}") from error
-        parameters: dict[str, Parameter] = {}
-        for cell, source in zip(cells, sources, strict=True):
-            if "parameters" in cell.get("metadata", {}).get("tags", ()):
-                found = filter(None, map(Parameter.read, source.splitlines()))
-                parameters |= {parameter.name: parameter for parameter in found}
         digest = hashlib.sha256(json.dumps(code).encode()).hexdigest()[:16]
-        return cls(path.absolute(), re.sub(r"^\d+_", "", path.stem), title, parameters, digest)
+        return cls(path.absolute(), re.sub(r"^\d+_", "", path.stem), title, declared(cells), digest)
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -112,6 +63,8 @@ class Notebook:
         }
         if self.path.parent == environment.NOTEBOOKS:  # an edited copy may allow other values
             settings.check(self.name, self.defaults | values, here=here)
+            if here:
+                settings.check_files(self.name, self.defaults | values)
         return values
 
 

@@ -11,6 +11,8 @@ from typing import Any
 import nbformat
 import papermill
 
+from rgpr._core.files import write_atomically
+from rgpr.experiments import own_files
 from rgpr.runner.notebooks import kernel
 from rgpr.runner.notebooks.catalogue import Notebook
 
@@ -38,9 +40,8 @@ def execute(
         environment: The kernel's variables, if not this process's. Also hides the progress bar.
         stop: Is asked again and again; once it returns a reason, the run ends with that error.
     """
+    require_room(notebook, parameters, out)
     target = out / notebook.path.name
-    if target.resolve() == notebook.path.resolve():
-        raise ValueError(f"--out {out} would overwrite the notebook itself: choose another folder.")
     out.mkdir(parents=True, exist_ok=True)
     if "out" in notebook.parameters:
         parameters = parameters | {"out": str(out)}
@@ -53,6 +54,7 @@ def execute(
                 _literal(target),
                 parameters,
                 kernel_name="python3",
+                language="python",
                 kernel_manager_class=manager,
                 start_timeout=300,  # a cluster's shared disk can be slow
                 progress_bar=not quiet and {"desc": notebook.name},
@@ -71,8 +73,26 @@ def execute(
         if cell.cell_type == "code":
             cell.outputs = [each for each in cell.outputs if _WIDGET not in each.get("data", {})]
     executed.metadata.pop("widgets", None)
-    nbformat.write(executed, target)
+    executed.metadata[own_files.STAMP] = own_files.sources(executed)
+    write_atomically(target, f"{nbformat.writes(executed)}\n".encode())
     return target
+
+
+def require_room(notebook: Notebook, parameters: dict[str, Any], out: Path) -> None:
+    """Refuse a run that would replace a file of the user's in `out`."""
+    values = notebook.defaults | parameters
+    paths = [out / notebook.path.name]
+    if "out" in values:
+        paths += own_files.of_run(notebook.name, values, out)
+    texts = [value for value in values.values() if isinstance(value, str)]
+    own_files.require_replaceable(paths, [notebook.path, *texts])
+
+
+def summary(path: Path) -> str:
+    """What the cells tagged "summary" of an executed notebook printed."""
+    cells = nbformat.read(path, as_version=4).cells
+    tagged = (cell for cell in cells if "summary" in cell.metadata.get("tags", ()))
+    return "".join(output.get("text", "") for cell in tagged for output in cell.get("outputs", ()))
 
 
 def attempt(notebook: Notebook, parameters: dict[str, Any], out: Path) -> bool:

@@ -13,7 +13,7 @@ from rgpr.experiments import results_file
 from rgpr.paper import results
 from rgpr.paper.claims import verdicts
 from rgpr.runner.notebooks import catalogue
-from rgpr.runner.notebooks.execution import attempt, finished
+from rgpr.runner.notebooks.execution import attempt, finished, require_room
 from rgpr.runner.report import site
 from rgpr.runner.report.site import Page
 from rgpr.runner.sweeps import grid, sweep_folder
@@ -37,6 +37,9 @@ def of_new_run(shared: Mapping[str, str], out: Path) -> bool:
         )
         for notebook in catalogue.notebooks().values()
     ]
+    site.require_room([_page_name(notebook) for notebook, _ in jobs], [], out)
+    for notebook, parameters in jobs:
+        require_room(notebook, parameters, out)
     for notebook, parameters in jobs:
         start = time.monotonic()
         if attempt(notebook, parameters, out):
@@ -64,8 +67,7 @@ def _of_runs(paths: list[Path], what: str, out: Path) -> bool:
             k: v for k, v in parameters.items() if k != "out" and notebook.defaults.get(k) != v
         }
         problem = "" if finished(executed) else "failed. Its page shows how far it came."
-        name = "guide" if notebook.name == "index" else notebook.name
-        pages.append(Page(name, notebook.name, grid.describe(given), path, problem))
+        pages.append(Page(_page_name(notebook), notebook.name, grid.describe(given), path, problem))
         if not problem and (table := path.with_name(f"{notebook.name}.csv")).exists():
             runs.append(results_file.read(table))
     runs += [run for name in catalogue.notebooks() for run in results.recorded(name)]
@@ -82,6 +84,10 @@ def _of_sweep(folder: sweep_folder.SweepFolder, out: Path) -> bool:
         pages.append(Page(key, record.notebook, label, executed, problems.get(record.status, "")))
     site.write(pages, verdicts.settings(tables["results.csv"]), _SWEEP_ALONE, tables, out)
     return _complete(pages)
+
+
+def _page_name(notebook: catalogue.Notebook) -> str:
+    return "guide" if notebook.name == "index" else notebook.name
 
 
 def _complete(pages: list[Page]) -> bool:

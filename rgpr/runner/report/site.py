@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from pygments.formatters import HtmlFormatter
 
 import rgpr
 from rgpr._core.files import write_atomically
-from rgpr.experiments import results_file
+from rgpr.experiments import own_files, results_file
 from rgpr.paper import claims
 
 _MATH = re.compile(r"`[^`]*`|\$\$(.+?)\$\$|\$([^$]+)\$", re.DOTALL)  # code spans are skipped
@@ -52,6 +52,7 @@ def write(
 ) -> None:
     """Write `out/index.html`, which judges `runs`, a page for each run, and a sweep's tables."""
     order = [Page("index", "scoreboard"), *[Page("summary", "summary")] * bool(tables), *pages]
+    require_room([page.name for page in order], tables, out)
     first = {page.notebook: page.name for page in reversed(pages)}
     shared = {"site": order, "first": first, "version": rgpr.__version__}
     shared["highlighting"] = HtmlFormatter().get_style_defs(".highlight")
@@ -74,6 +75,12 @@ def write(
         render(order[1], "summary.html", table=table, shown=len(shown), total=len(summary))
     for page in pages:
         render(page, "page.html", body=_body(page.executed, first) if page.executed else "")
+
+
+def require_room(pages: Iterable[str], tables: Iterable[str], out: Path) -> None:
+    """Refuse to write a site with these pages and tables over a file of the user's."""
+    names = [*(f"{page}.html" for page in ("index", *pages)), *tables]
+    own_files.require_replaceable(out / name for name in names)
 
 
 def _body(path: Path, pages: Mapping[str, str]) -> str:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import json
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from rgpr._core.arguments import choice
+from rgpr.paper import settings
+from rgpr.paper.data import folders
 from rgpr.runner.notebooks import catalogue
 from rgpr.runner.notebooks.catalogue import Notebook
 
@@ -27,6 +31,7 @@ class Job:
 
     notebook: Notebook
     given: dict[str, Any]
+    inputs: dict[str, str] = field(default_factory=dict)  # by parameter: a hash of what it names
 
     @property
     def key(self) -> str:
@@ -71,6 +76,7 @@ def jobs(entries: Sequence[tuple[Notebook, Grid]], *, here: bool) -> list[Job]:
     if size > LIMIT:
         raise ValueError(f"The grid has {size:,} jobs, and the limit is {LIMIT:,}: split it up.")
     found: dict[str, Job] = {}
+    digest = functools.cache(_digest)
     for notebook, grid in entries:
         if "out" in grid:
             raise ValueError("A sweep sets each job's out by itself: name its folder with --out.")
@@ -82,9 +88,29 @@ def jobs(entries: Sequence[tuple[Notebook, Grid]], *, here: bool) -> list[Job]:
                 values = notebook.parse(given, here=here)
             except ValueError as error:
                 raise ValueError(f"{Job(notebook, given)}: {error}") from error
-            job = Job(notebook, notebook.changed(values))
+            named = _paths(notebook.defaults | values)
+            inputs = {name: digest(path) for name, path in named.items()}
+            job = Job(notebook, notebook.changed(values), inputs)
             found.setdefault(job.key, job)
     return list(found.values())
+
+
+def _paths(values: Mapping[str, Any]) -> dict[str, Path]:
+    """The files and folders on this machine that parameters name."""
+    texts = {name: os.path.expanduser(v) for name, v in values.items() if isinstance(v, str)}  # noqa: PTH111
+    return {
+        name: Path(text)
+        for name, text in texts.items()
+        if os.path.isfile(text) or (name in settings.FOLDERS and os.path.isdir(text))  # noqa: PTH112, PTH113
+    }
+
+
+def _digest(path: Path) -> str:
+    if path.is_file():
+        with path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+    weights = [path / name for name in ("config.json", "model.safetensors")]
+    return "".join([folders.fingerprint(path), *map(_digest, filter(Path.is_file, weights))])
 
 
 class _TextLoader(yaml.BaseLoader):

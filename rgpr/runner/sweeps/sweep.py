@@ -48,10 +48,31 @@ def sweep(
 
 
 def missing(jobs: Sequence[Job], folder: SweepFolder) -> list[Job]:
-    """The jobs that have not finished in `folder`. Says how many have."""
+    """The jobs that have not finished in `folder` on their present inputs. Says how many have."""
     done = {key: each for key, each in folder.records().items() if each.status == "finished"}
+    changed, unknown = set(), set()
+    for job in (job for job in jobs if job.key in done):
+        record = done[job.key]
+        for name, digest in job.inputs.items():
+            if record.inputs is None:
+                unknown.add(record.parameters.get(name, name))
+            elif record.inputs.get(name, digest) != digest:
+                changed.add(record.parameters.get(name, name))
+                done.pop(job.key, None)
     to_do = [job for job in jobs if job.key not in done]
     print(f"{len(to_do)} to run, {len(jobs) - len(to_do)} finished before.", flush=True)
+    for path in sorted(changed):
+        print(
+            f"rgpr: {path} has changed, so its jobs are run again. Their earlier results go to "
+            f"{folder.path / 'superseded'}.",
+            file=sys.stderr,
+        )
+    for path in sorted(unknown):
+        print(
+            f"rgpr: jobs that finished under an earlier release are kept, though {path} may have "
+            "changed since. If it has, choose a new --out.",
+            file=sys.stderr,
+        )
     if older := sum(done[job.key].code != job.notebook.code for job in jobs if job.key in done):
         print(
             f"rgpr: the notebook's code has changed since {older} of those ran. They are kept; "

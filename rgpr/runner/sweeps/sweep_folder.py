@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import shutil
 from collections.abc import Iterator, Mapping
@@ -17,7 +18,7 @@ from rgpr._core.files import write_atomically
 from rgpr.experiments import results_file
 from rgpr.runner.sweeps.grid import Job
 
-VERSION = 1
+VERSION = 2
 MARKER = "sweep.json"
 _FORMAT = "rgpr-sweep"
 _OURS = ("jobs", "results.csv", "summary.csv")
@@ -36,6 +37,7 @@ class Record:
     code: str  # a hash of the notebook's code
     status: str  # "waiting", "finished" or "failed"
     error: str
+    inputs: dict[str, str] | None = None  # hashes of the files that it read; unknown in version 1
 
 
 class SweepFolder:
@@ -75,7 +77,13 @@ class SweepFolder:
         return {record.key: record for record in found}
 
     def expect(self, job: Job) -> None:
-        """Note a job that is about to start."""
+        """Note a job that is about to start. If it had finished on other inputs, keep that too."""
+        before = _read(self.folder(job.key) / "job.json")
+        if before is not None and before.status == "finished":
+            places = (self.path / "superseded" / f"{job.key}-{n}" for n in itertools.count(1))
+            place = next(place for place in places if not place.exists())
+            place.parent.mkdir(exist_ok=True)
+            self.folder(job.key).rename(place)
         self._describe(job, "waiting", "", [])
 
     def keep(self, job: Job, files: Mapping[str, bytes], error: str) -> None:
@@ -118,7 +126,7 @@ class SweepFolder:
         notebook, parameters = job.notebook, job.notebook.defaults | job.given
         parameters.pop("out", None)
         names = (job.key, notebook.name, notebook.path.name)
-        record = Record(*names, job.given, parameters, notebook.code, status, error)
+        record = Record(*names, job.given, parameters, notebook.code, status, error, job.inputs)
         _write_json(self.folder(job.key) / "job.json", asdict(record) | {"files": files})
 
     def _check_version(self) -> None:
@@ -148,7 +156,7 @@ def _read(path: Path) -> Record | None:
         fields = json.loads(path.read_bytes()) | {"key": path.parent.name}
         whole = all((path.parent / name).is_file() for name in fields.pop("files"))
         record = Record(**fields | ({} if whole else {"status": "waiting"}))
-    except (ValueError, KeyError, TypeError):
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None  # so the job is run again
     return record if _inside(record.file) else None
 

@@ -1,0 +1,63 @@
+"""Telling the files that rgpr wrote, which a later run may replace, from the user's."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+STAMP = "rgpr_sources"  # in an executed notebook's metadata
+_MARKS = {  # by suffix: how every release's files of that kind start
+    ".csv": rb"format_version,notebook,|notebook,.*,mean,std,runs\b|row,.*,lower_95,upper_95,",
+    ".html": rb"(?s)<!doctype html>.*<title>[^<]* \xc2\xb7 rgpr</title>",
+    ".safetensors": rb'(?s).{8}\{"__metadata__":\{.*"format":"rgpr-',
+}
+_START = 2**20  # bytes in which a mark must lie
+
+
+def require_replaceable(paths: Iterable[Path], inputs: Iterable[str | Path] = ()) -> None:
+    """Refuse to write to `paths` if that would lose one of the user's files, or an input."""
+    read = list(filter(os.path.exists, map(os.path.expanduser, inputs)))  # they may be any text
+    for path in filter(Path.exists, paths):
+        if any(map(path.samefile, read)):
+            cause = "is an input of this run, which would overwrite it"
+        elif not (path.is_file() and _is_ours(path)):
+            cause = "would be overwritten, but rgpr did not write it, or it has been edited since"
+        else:
+            continue
+        raise FileExistsError(f"{path} {cause}. Move it, or choose another folder to write to.")
+
+
+def of_run(notebook: str, parameters: Mapping[str, Any], out: Path) -> list[Path]:
+    """The files that a notebook of that name writes to the folder `out`."""
+    names = [f"{notebook}.csv"]
+    if notebook == "your_own_model":
+        names += ["your_own_model.safetensors", "your_own_network.safetensors"]
+    if notebook == "uci_regression" and parameters.get("predict"):
+        names += ["predictions.csv"]
+    return [out / name for name in names]
+
+
+def sources(notebook: Mapping[str, Any]) -> str:
+    """A hash of what a notebook's cells say, by which an edit shows."""
+    texts = ["".join(cell["source"]) for cell in notebook["cells"]]
+    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:16]
+
+
+def _is_ours(path: Path) -> bool:
+    if path.suffix == ".ipynb":
+        try:
+            notebook = json.loads(path.read_bytes())
+            metadata, found = notebook["metadata"], sources(notebook)
+            return "papermill" in metadata and metadata.get(STAMP, found) == found
+        except (ValueError, LookupError, TypeError):
+            return False
+    if path.name == "your_own_network.safetensors":  # plain weights, always beside their model
+        model = path.with_name("your_own_model.safetensors")
+        return model.is_file() and _is_ours(model)
+    with path.open("rb") as stream:
+        return bool(re.match(_MARKS[path.suffix], stream.read(_START)))

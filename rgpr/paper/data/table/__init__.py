@@ -1,0 +1,1 @@
+"""A user's own table: from the file (`sheet`) to its `cells`, its `columns` and a `dataset`."""

@@ -1,0 +1,145 @@
+"""A user's table as a regression problem, and a second file as rows to predict."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from rgpr.paper.data.datasets import Splits
+from rgpr.paper.data.table.cells import Cells, Table, reading
+from rgpr.paper.data.table.columns import Matrix, role
+
+T = TypeVar("T")
+_FEWEST_ROWS = 30
+_HELD_OUT = 10_000
+_CLASSES = 10  # a target with at most this many values, all whole, may be class numbers
+
+
+class NewRows(NamedTuple):
+    """Rows to predict."""
+
+    inputs: Tensor
+    labels: pd.DataFrame  # each row's number in its file, and its ids
+    notes: list[str]  # on each row
+
+
+class OwnTable:
+    """Encodes each column for a network, and says how.
+
+    Args:
+        path: A CSV or Excel file with a header row.
+        target: The column to predict; by default the last.
+
+    Attributes:
+        values: (rows, inputs + 1), with the target last.
+        target: Its name, as the file spells it.
+        warnings: Sentences on what the user should check.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], target: str = "") -> None:
+        with reading(path) as file:
+            table = Table(file)
+            goal = table.find(target) if target else table.columns[-1]
+            known = _usable_rows(goal)
+            others = [table.find(cells.name) for cells in table.columns if cells is not goal]
+            self._roles = {cells.name: role(cells) for cells in others}
+            used = [
+                (cells, encode) for cells in others if (encode := self._roles[cells.name].encode)
+            ]
+            del others, table.columns
+            if not used:
+                raise ValueError(
+                    "a table needs two or more columns, separated by commas, semicolons or tabs: "
+                    f"the target {goal.name!r}, and one that is neither empty nor an id."
+                )
+            # Each column is freed once it is encoded, so that the table is never held twice.
+            parts = [encode(cells)[known] for cells, encode in _popped(used)]
+            parts.append(goal.numbers[known, None])
+            self.values = np.empty((known.sum(), sum(part.shape[1] for part in parts)), order="F")
+            end = 0
+            for part in _popped(parts):
+                self.values[:, end : (end := end + part.shape[1])] = part
+        self.target, self._mark, self._notes = goal.name, table.mark, table.notes
+        self.title = f"the file {file.name}"
+        self._centre = self.values.mean(axis=0)
+        self._scale = np.array([each.std() if np.ptp(each) else 1.0 for each in self.values.T])
+        self._chosen = "" if target else ", since it is the last column"
+        if not known.all():
+            self._notes.append(f"{(~known).sum():,} row(s) without a target are left out.")
+        levels = pd.unique(self.values[:, -1])
+        self.warnings = [
+            f"{goal.name!r} has only {len(levels)} values, all whole numbers. If they stand for "
+            "classes, a regression is the wrong tool: use a classifier."
+        ] * (len(levels) <= _CLASSES and not (levels % 1).any())
+
+    def __str__(self) -> str:
+        """What was done with each column."""
+        done = {self.target: f"the target{self._chosen}"}
+        done |= {name: each.description for name, each in self._roles.items()}
+        width = min(24, max(map(len, done)))
+        lines = [f"  {name:<{width}}  {text}" for name, text in done.items()]
+        return "\n".join([*lines, *self._notes, *(f"Warning: {text}" for text in self.warnings)])
+
+    def split(self, seed: int) -> Splits:
+        """Standardized rows at random: a fifth each to validate and to test, up to 10,000."""
+        rows = np.random.RandomState(seed).permutation(len(self.values))
+        size = min(len(rows) // 5, _HELD_OUT)
+        parts = [rows[2 * size :], rows[:size], rows[size : 2 * size]]
+        standard = (self._standardized(self.values[part]) for part in parts)
+        return Splits("table", self.title, *((part[:, :-1], part[:, -1]) for part in standard))
+
+    def in_units(self, standardized: Tensor) -> Tensor:
+        """Targets or predictions of them, back in the file's own unit."""
+        return standardized.double() * float(self._scale[-1]) + float(self._centre[-1])
+
+    def new_rows(self, path: str | os.PathLike[str]) -> NewRows:
+        """Encode another file alike. Its columns may come in any order, and lack the target."""
+        ids = [name for name, each in self._roles.items() if each.is_id]
+        with reading(path) as file:
+            table = Table(file, self._mark, ids)
+            used = {name: table.find(name) for name, each in self._roles.items() if each.encode}
+            inputs = np.hstack([self._roles[name].encode(cells) for name, cells in used.items()])  # type: ignore[misc]
+        labels = pd.DataFrame({"row": table.rows})
+        for cells in table.columns:
+            if cells.name in ids:
+                labels.insert(labels.shape[1], cells.name, cells.texts(), allow_duplicates=True)
+        notes = np.full(len(labels), "", object)
+        for name, cells in used.items():
+            known = self._roles[name].known
+            if known is None:
+                notes[cells.is_gap] += f"{name} is empty. "
+            else:
+                new = [text.casefold() not in known for text in cells.texts()]
+                notes[new] += f"This {name} is not in the training rows. "
+        return NewRows(self._standardized(inputs), labels, [note.strip() for note in notes])
+
+    def _standardized(self, values: Matrix) -> Tensor:
+        size = values.shape[1]
+        return torch.from_numpy((values - self._centre[:size]) / self._scale[:size]).float()
+
+
+def _popped(items: list[T]) -> Iterator[T]:
+    while items:
+        yield items.pop(0)
+
+
+def _usable_rows(goal: Cells) -> np.typing.NDArray[np.bool_]:
+    if goal.has_word.sum() > 0.5 * (~goal.is_gap).sum():
+        raise ValueError(
+            f"the target must be a number, but {goal.place(goal.has_word)}. Name another column "
+            "with the parameter target; for classes, use a classifier."
+        )
+    goal.require_numbers()
+    known = ~goal.is_gap
+    if known.sum() < _FEWEST_ROWS or np.ptp(goal.numbers[known]) == 0:
+        raise ValueError(
+            f"it needs at least {_FEWEST_ROWS} rows with a target, and a target that varies. "
+            f"{goal.name!r} has {known.sum()}, with {len(set(goal.numbers[known]))} value(s)."
+        )
+    return known

@@ -1,0 +1,128 @@
+"""A model says when it has been overtaken, or is much worse than its network."""
+
+import stat
+
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+import rgpr
+from rgpr import metrics
+from tests import cases
+
+
+@pytest.mark.parametrize("name", ["temperature", "kron", "linearized", "bno", "point"])
+def test_weights_that_change_after_fit_are_noticed(name, tmp_path):
+    net = cases.network()
+    model, x = cases.extended(name, net), cases.data()[0]
+    with torch.no_grad():
+        net[0].weight.mul_(2)
+    with pytest.warns(UserWarning, match="weights have changed.*fit it again"):
+        model.predict(x)
+    with pytest.raises(RuntimeError, match="weights have changed"):
+        model.save(tmp_path / "model")
+    assert not list(tmp_path.iterdir())
+    with torch.no_grad():
+        net[0].weight.div_(2)
+    model.save(tmp_path / "model")
+
+
+def test_fitting_again_says_that_it_undoes_the_tuning():
+    train, validation = cases.data(), cases.data(seed=1)
+    base = cases.fitted("kron").tune(validation)
+    model = rgpr.RGPR(base).fit(train).tune(validation)
+    with pytest.warns(UserWarning, match="undone RGPR's tuning"):
+        model.fit(train)
+    with pytest.warns(UserWarning, match="undone LastLayerLaplace's tuning"):
+        base.fit(train)
+
+
+def test_columns_are_matched_by_name_also_after_loading(tmp_path):
+    (x, y), net = cases.data(), cases.network()
+    frame = pd.DataFrame(x.numpy(), columns=list("abcd"))
+    cases.extended("kron", net, train=(frame, y)).save(tmp_path / "model")
+    model = rgpr.load(tmp_path / "model", net)
+    cases.assert_same(model.predict(frame[list("dcab")]), model.predict(x), 1e-6)
+    with pytest.raises(ValueError, match="'b'"):
+        model.predict(frame.rename(columns={"b": "e"}))
+
+
+def test_a_temperature_on_either_bound_warns():
+    net, (x, y) = cases.network(), cases.data(seed=1, rows=300)
+    with pytest.warns(UserWarning, match="upper bound.*labels"):
+        rgpr.TemperatureScaling(net).fit((x, (y + 1) % 3))
+    with torch.no_grad():
+        net[-1].weight *= 1e-4
+        net[-1].bias *= 1e-4
+    with pytest.warns(UserWarning, match="lower bound"):
+        rgpr.TemperatureScaling(net).fit((x, y))
+
+
+@pytest.mark.parametrize("wrap", [nn.DataParallel, torch.compile])
+def test_loading_sees_through_a_wrapper_on_either_side(wrap, tmp_path):
+    net, x = cases.network(), cases.data()[0]
+    for fitted_on, loaded_on in [(net, wrap(net)), (wrap(net), net)]:
+        model = cases.extended("kron", fitted_on)
+        model.save(tmp_path / "model")
+        cases.assert_same(rgpr.load(tmp_path / "model", loaded_on).predict(x), model.predict(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
+def test_the_same_weights_in_another_precision_load_when_asked(dtype, tmp_path):
+    model, x, path = cases.extended("kron"), cases.data()[0], tmp_path / "model"
+    model.save(path)
+    with pytest.raises(ValueError, match="any_precision=True"):
+        rgpr.load(path, cases.network(dtype=dtype))
+    loaded = rgpr.load(path, cases.network(dtype=dtype), any_precision=True)
+    torch.testing.assert_close(loaded.predict(x).probs, model.predict(x).probs, atol=0.03, rtol=0)
+    with pytest.raises(ValueError, match="other weights"):
+        rgpr.load(path, cases.network(seed=1, dtype=dtype), any_precision=True)
+
+
+def test_saving_again_keeps_the_mode_and_writes_through_a_link(tmp_path):
+    target, link = tmp_path / "target", tmp_path / "link"
+    target.write_bytes(b"older")
+    target.chmod(0o600)
+    link.symlink_to(target)
+    cases.fitted("kron").save(link)
+    assert link.is_symlink()
+    assert stat.S_IMODE(target.stat().st_mode) == 0o600
+    assert isinstance(rgpr.load(target, cases.network()), rgpr.LastLayerLaplace)
+
+
+def test_a_default_prior_that_ruins_calibration_warns_and_the_remedy_works():
+    centres, y = torch.randn(30, 384), torch.arange(1500) % 30
+    x = nn.functional.normalize(centres[y] + 2.5 * torch.randn(1500, 384)) * 384**0.5
+    net = nn.Linear(384, 30)
+    optimizer = torch.optim.AdamW(net.parameters(), 1e-3)
+    for _ in range(300):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(net(x[:900]), y[:900]).backward()
+        optimizer.step()
+    train, validation = (x[:900], y[:900]), (x[900:1200], y[900:1200])
+    with pytest.warns(UserWarning, match=r"underconfident.*tune\(validation\)"):
+        base = rgpr.LastLayerLaplace(net).fit(train)
+    with pytest.warns(UserWarning, match=r"underconfident.*validation examples"):
+        rgpr.RGPR(base).fit(train).tune(validation)
+    plain = metrics.ece(net(x[1200:]).detach().softmax(dim=1), y[1200:])
+    assert metrics.ece(base.predict(x[1200:]).probs, y[1200:]) > plain + 0.2
+    assert metrics.ece(base.tune(validation).predict(x[1200:]).probs, y[1200:]) < plain + 0.01
+
+
+def test_too_many_classes_are_refused_at_once_and_diag_takes_them():
+    net, train = nn.Linear(4, 20_000), (torch.randn(16, 4), torch.arange(16))
+    with pytest.raises(ValueError, match='structure="diag"'):
+        rgpr.LastLayerLaplace(net)
+    base = rgpr.LastLayerLaplace(net, structure="diag").fit(train)
+    assert rgpr.RGPR(base).fit(train).predict(train[0]).probs.shape == (16, 20_000)
+
+
+def test_tuning_holds_one_batch_of_images_however_many_there_are():
+    from rgpr.experiments.benchmarks import peak_megabytes
+
+    net = nn.Sequential(nn.Conv2d(3, 2, 8, 8), nn.ReLU(), nn.Flatten(), nn.Linear(32, 3))
+    x, y = torch.rand(1280, 3, 32, 32), torch.arange(1280) % 3
+    model = rgpr.RGPR(rgpr.PointEstimate(net), taps="whitened").fit(x)
+    few, many = (peak_megabytes(lambda n=n: model.tune((x[:n], y[:n]))) for n in (256, 1280))
+    assert many < 1.2 * few
