@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from rgpr.runner.cli import main
 from tests.released import interface
 
 RELEASES = sorted(Path(__file__).parent.glob("*.json"))
@@ -40,3 +41,10 @@ def test_every_released_flag_and_notebook_parameter_remains(released):
         assert set(flags) <= set(interface.commands()[command])
     for notebook, defaults in released["notebooks"].items():
         assert defaults.items() <= interface.notebooks()[notebook].items()
+
+
+def test_a_copy_of_a_released_notebook_still_runs(tmp_path):
+    saved = Path(__file__).parents[1] / "saved" / "v1" / "sweep" / "jobs"
+    notebook = min(saved.glob("*/03_toy_regression.ipynb"))
+    assert "from rgpr.paper import datasets" in notebook.read_text(encoding="utf-8")
+    assert main(["run", str(notebook), "--out", str(tmp_path)]) == 0
