@@ -35,6 +35,7 @@ UCI_NAMES = {
 }
 SHA256 = {
     "bostonHousing.txt": "baadf72995725d76efe787b664e1f083388c79ba21ef9a7990d87f774184735a",
+    "clinc150-data_full.json": "36923c3705a59e08fe9c3883d8bc2dd966ef93e22cb78ac41171782a698d56e0",
     "concrete.txt": "43d290fd2c2a399ad7e62c45cab5337ba94ece69ebdcf5875aa668cb886243de",
     "energy.txt": "7f8bf024cea437267d56be99b7af7bb3faebec8a7bccfbb20d06d52d9372a950",
     "notmnist-t10k-images-idx3-ubyte.gz": (
@@ -43,6 +44,8 @@ SHA256 = {
     "notmnist-t10k-labels-idx1-ubyte.gz": (
         "1fa03836e01c862542f8eb83463bb951bebec6fcb3efa28dad748c6b38a9021b"
     ),
+    "resnet20-12fca82f.th": "12fca82f0bebc4135bf1f32f6e3710e61d5108578464b84fd6d7f5c1b04036c8",
+    "resnet56-4bfd9763.th": "4bfd97631478d6b638d2764fd2baff3edb1d7d82252d54439343b6596b9b5367",
     "wine-quality-red.txt": "3ba41eaf4ab562088cf47b5c9dca2b4de2a330c3ee38a7920b4527a09574d5c1",
 }
 _TORCHVISION_FILES = {
@@ -120,6 +123,17 @@ def read_table(name: str) -> NDArray[np.float64]:
             f"{name} is not in {folder}, and downloading it failed ({error}). Try again, put "
             f"uci/{name}.csv (a header row, the target last) or downloads/{file}.txt there, "
             "or point RGPR_DATA to a folder that has them."
+        ) from error
+
+
+def download(name: str, address: str) -> bytes:
+    """A checksummed file of `SHA256`, from the data folder or else from its address on GitHub."""
+    try:
+        return _fetch(name, address)
+    except OSError as error:
+        raise MissingDataError(
+            f"{name} could not be downloaded ({error}). Try again, or put it in "
+            f"{data_folder() / 'downloads'}."
         ) from error
 
 

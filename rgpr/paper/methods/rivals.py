@@ -1,0 +1,88 @@
+"""Other post-hoc outlier detectors, as pytorch-ood implements them, at its default settings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+import rgpr
+from rgpr._data import batches
+from rgpr._network.modes import Evaluating
+from rgpr._network.running import features_and_outputs
+from rgpr._network.tracing import trace
+from rgpr.residual.reading import Reader
+from rgpr.residual.taps import plan
+from rgpr.residual.views import Activations
+
+NAMES = ("Energy", "GEN", "KNN", "NNGuide", "Mahalanobis", "RMD", "MultiMahalanobis", "ViM", "fDBD")
+
+
+class _Seen(NamedTuple):
+    layers: list[Tensor]  # each channel's mean, where RGPR taps the network
+    features: Tensor
+    logits: Tensor
+
+
+class Rivals:
+    """All of `NAMES`, fitted in one pass of the network. None sees an outlier.
+
+    ViM has no default for the size of its principal space, and gets half of the features.
+    """
+
+    def __init__(self, network: nn.Module, train: batches.Data) -> None:
+        from pytorch_ood import detector
+
+        self._network, self._intake = network, rgpr.PointEstimate(network).intake
+        with Evaluating(network):
+            first = next(self._intake.inputs(train))
+            self._head, taps = trace(network, first).head("Rivals"), plan(network, first, None)
+        self._reader = Reader(taps._replace(taps=[tap for tap in taps.taps if tap.site]))
+        layer = network.get_submodule(self._head.module)
+        head = nn.Linear(layer.in_features, layer.out_features).requires_grad_(False)  # type: ignore[arg-type]
+        head.load_state_dict(layer.state_dict())
+        seen, labels = self._see(train), torch.cat([y for _, y in self._intake.examples(train)])
+        on_features = {
+            "KNN": detector.KNN(None),
+            "NNGuide": detector.NNGuide(None, head),
+            "Mahalanobis": detector.Mahalanobis(None),
+            "RMD": detector.RMD(None),
+            "ViM": detector.ViM(None, head.in_features // 2, head.weight, head.bias),
+            "fDBD": detector.fDBD(None, head),
+        }
+        multi = detector.MultiMahalanobis([nn.Identity()] * len(seen.layers))
+        multi.fit_structured(seen.layers, labels)
+        self._scores: dict[str, Callable[[_Seen], Tensor]] = {
+            "Energy": lambda new: detector.EnergyBased(None).predict_logits(new.logits),
+            "GEN": lambda new: detector.GEN(None).predict_logits(new.logits),
+            "MultiMahalanobis": lambda new: multi.predict_structured(new.layers),
+        }
+        for name, each in on_features.items():
+            each.fit_features(seen.features, labels)
+            self._scores[name] = lambda new, each=each: each.predict_features(new.features)  # type: ignore[misc]
+
+    def novelty(self, data: batches.Data) -> dict[str, Tensor]:
+        """Each rival's scores, (n,); higher is stranger. "Softmax" is 1 − the confidence."""
+        seen = self._see(data)
+        pieces = [
+            _Seen([layer[rows] for layer in seen.layers], seen.features[rows], seen.logits[rows])
+            for rows in torch.arange(len(seen.logits)).split(256)  # one rival is quadratic in them
+        ]
+        found = {name: torch.cat([*map(self._scores[name], pieces)]) for name in NAMES}
+        return {"Softmax": 1 - seen.logits.double().softmax(dim=1).amax(dim=1)} | found
+
+    def _see(self, data: batches.Data) -> _Seen:
+        def means(_: int, h: Activations) -> Tensor:
+            summary = h.summary()
+            return (summary[:, : summary.shape[1] // 2] if h.has_positions else summary).clone()
+
+        run = partial(features_and_outputs, self._network, self._head)
+        with Evaluating(self._network):
+            passes = (self._reader.during(run, x, self._network, means) for x in self._intake.inputs(data))
+            rows = [[t.cpu().float().clone() for t in chain(*each)] for each in passes]
+        features, logits, *layers = map(torch.cat, zip(*rows, strict=True))
+        return _Seen(layers, features, logits)
