@@ -38,3 +38,6 @@ dependencies:
   - scikit-learn>=1.5
   - seaborn-base>=0.13
   - timm>=1.0.16
+  - transformers>=5
+  - pip:
+      - pytorch-ood>=0.4

@@ -1,7 +1,6 @@
 """Uncertainty for trained ReLU networks that holds far from the training data.
 
-base = rgpr.LastLayerLaplace(network).fit(train)
-model = rgpr.RGPR(base).fit(train)
+model = rgpr.fit(network, train, validation)
 model.predict(x).probs
 """
 
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from rgpr import _moved, cnngp, kernels, metrics
 from rgpr._core.progress import show_progress
+from rgpr.evaluation import evaluate
 from rgpr.loading import load
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.dropout import MCDropout
@@ -24,6 +24,7 @@ from rgpr.posteriors.point import PointEstimate
 from rgpr.posteriors.swag import SWAG
 from rgpr.posteriors.temperature import TemperatureScaling
 from rgpr.prediction import Gaussian, Prediction, Samples
+from rgpr.recipe import fit
 from rgpr.residual.model import RGPR
 
 __version__ = "0.1.0"
@@ -41,6 +42,8 @@ __all__ = [
     "Samples",
     "TemperatureScaling",
     "cnngp",
+    "evaluate",
+    "fit",
     "from_laplace",
     "kernels",
     "load",
@@ -52,10 +55,11 @@ sys.meta_path.append(_moved.Forwarder())
 
 if TYPE_CHECKING:
     from rgpr import gp as gp
+    from rgpr import plots as plots
 else:
 
     def __getattr__(name: str) -> Any:
-        """Import `rgpr.gp`, and with it GPyTorch, on first use."""
-        if name == "gp" or f"rgpr.{name}" in _moved.MOVED:
+        """Import `rgpr.gp` and `rgpr.plots`, which need extras, on first use."""
+        if name in ("gp", "plots") or f"rgpr.{name}" in _moved.MOVED:
             return import_module(f"rgpr.{name}")
         raise AttributeError(f"module 'rgpr' has no attribute {name!r}")

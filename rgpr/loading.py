@@ -94,4 +94,5 @@ def _build(entry: file.Entry, networks: list[nn.Module]) -> Any:
         first = [_build(entry["base"], networks)]
     model = getattr(importlib.import_module(home), name)(*first, **entry["arguments"])
     model.restore(entry["state"])
+    model.restored()
     return model

@@ -1,30 +1,37 @@
-"""What base methods give (`Gaussian`, `Samples`), what users get (`Prediction`), and the links."""
+"""A model's answer: its distribution, how novel each input is, and decisions at a stated level."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from rgpr._core.likelihoods import class_logits
-from rgpr._core.precision import result
+from rgpr._core.constants import Constants
+from rgpr._core.information import Information
+from rgpr._core.outputs import Gaussian as Gaussian
+from rgpr._core.outputs import Samples as Samples
+from rgpr.decisions import conformal
 
-_DRAWN_AT_ONCE = 2**20  # numbers
+UNCALIBRATED = "call model.calibrate(held_out), and predict again"
+_BY_ROW = ("mean", "variance", "residual_variance", "_probs", "_novelty")
 
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """A model's answer for n inputs. Every tensor is float64 and on the CPU.
+    """A model's answer for n inputs. It has a length, and can be indexed by rows.
+
+    Every tensor is on the CPU, and float64 unless it holds labels.
 
     Attributes:
         mean: The mean of the outputs (logits, for a classifier), (n, outputs).
         variance: Their variance, including the residual, (n, outputs).
         residual_variance: What RGPR added to each output, (n,); zero for a base method. A
             regression shares it out in each output's own unit, and this is the mean over them.
+        by_tap: How strange each input looks at each of RGPR's taps, {name: (n,)}. With radial taps
+            0 is a typical inlier, and 1 is exceeded by a sixth of them. Otherwise it is that
+            tap's part of `residual_variance`.
     """
 
     mean: Tensor
@@ -32,6 +39,30 @@ class Prediction:
     residual_variance: Tensor
     _probs: Tensor | None = field(default=None, repr=False)
     _noise_std: Tensor | None = field(default=None, repr=False)
+    by_tap: dict[str, Tensor] = field(default_factory=dict, repr=False)
+    _novelty: Tensor | None = field(default=None, repr=False)
+    _calibration: Constants | str = field(default=UNCALIBRATED, repr=False)  # or why there is none
+    _information: tuple[Information, ...] = field(default=(), repr=False)  # of each batch
+    _rows: Tensor | None = field(default=None, repr=False)  # among those batches; None for all
+
+    def __len__(self) -> int:
+        """The number of rows."""
+        return len(self.mean)
+
+    def __getitem__(self, rows: Any) -> Prediction:
+        """Some rows, by a slice, their numbers or a mask. One number gives a length of 1."""
+        index = torch.arange(len(self))[rows.cpu() if isinstance(rows, Tensor) else rows].reshape(
+            -1
+        )
+        taken: dict[str, Any] = {
+            n: v[index] for n in _BY_ROW if (v := getattr(self, n)) is not None
+        }
+        return replace(
+            self,
+            by_tap={name: values[index] for name, values in self.by_tap.items()},
+            _rows=index if self._rows is None else self._rows[index],
+            **taken,
+        )
 
     @property
     def probs(self) -> Tensor:
@@ -39,6 +70,11 @@ class Prediction:
         if self._probs is None:
             raise AttributeError("A regression has no probabilities: use mean, std and noise_std.")
         return self._probs
+
+    @property
+    def labels(self) -> Tensor:
+        """The most probable class, (n,)."""
+        return self.probs.argmax(dim=1)
 
     @property
     def confidence(self) -> Tensor:
@@ -49,6 +85,18 @@ class Prediction:
     def entropy(self) -> Tensor:
         """The entropy of the probabilities in nats, (n,)."""
         return -self.probs.xlogy(self.probs).sum(dim=1)
+
+    @property
+    def mutual_information(self) -> Tensor:
+        """The part of the uncertainty that is the model's and not the data's, in nats, (n,).
+
+        It comes from the outputs' full covariance or their samples, with the residual. For a
+        classifier that takes 1,000 draws, unless the base has samples and there is no residual.
+        """
+        if not self._information:
+            raise AttributeError("Only a model's own predictions have a mutual information.")
+        found = torch.cat([each.value() for each in self._information])
+        return found if self._rows is None else found[self._rows]
 
     @property
     def std(self) -> Tensor:
@@ -64,171 +112,84 @@ class Prediction:
             raise AttributeError("The noise is not estimated yet: call fit(train) on the base.")
         return self._noise_std
 
+    @property
+    def novelty(self) -> Tensor:
+        """Higher is less like the training data, (n,). Only its order means anything.
+
+        Radial taps have a score of their own. For other models it is 1 − the confidence, or in a
+        regression the mean of the variance over the noise's.
+        """
+        if self._novelty is not None:
+            return self._novelty
+        if self._probs is not None:
+            return doubt(self._probs)
+        return (self.variance / self.noise_std.square()).mean(dim=1)
+
+    @property
+    def p_value(self) -> Tensor:
+        """At most α for at most a share α of inliers, (n,). It needs `calibrate`.
+
+        To reject outliers and wrongly reject 5 % of inliers, use `p_value <= 0.05`. With m held-out
+        rows it is never below 1/(m + 1).
+        """
+        if isinstance(self._calibration, str):
+            raise AttributeError(f"There are no p-values: {self._calibration}.")
+        return conformal.p_values(self._calibration, self.novelty)
+
+    def sets(self, level: float = 0.9, *, allow_empty: bool = True) -> Tensor:
+        """For each row, the classes to keep, as (n, classes) booleans. It needs `calibrate`.
+
+        Args:
+            level: The share of inliers whose true class is to be kept.
+            allow_empty: A set is empty if no class is probable enough, which says "do not answer".
+                With False the most probable class is always kept, so more than `level` are right.
+        """
+        kept = -self.probs <= self._threshold(level, "sets")
+        return kept if allow_empty else kept.scatter(1, self.labels[:, None], True)
+
+    def interval(self, level: float = 0.9) -> tuple[Tensor, Tensor]:
+        """The lower and upper ends for a regression's targets, each (n, outputs), noise included.
+
+        It needs `calibrate`. Its width follows each row's standard deviation.
+
+        Args:
+            level: For each output, the share of inliers whose target is to lie within.
+        """
+        half = self.std.hypot(self.noise_std) * self._threshold(level, "intervals")
+        half = half.nan_to_num(torch.inf, torch.inf)
+        return self.mean - half, self.mean + half
+
+    def _threshold(self, level: float, what: str) -> Tensor:
+        if isinstance(self._calibration, str):
+            raise RuntimeError(f"There are no {what}: {self._calibration}.")
+        return conformal.threshold(self._calibration, level)
+
     def _require_regression(self) -> None:
         if self._probs is not None:
-            raise AttributeError("std and noise_std are for regression: use probs or variance.")
-
-
-class Gaussian:
-    """A Gaussian over the outputs of each row.
-
-    Args:
-        mean: (n, outputs).
-        covariance: Full matrices (n, outputs, outputs), their diagonals (n, outputs), or None
-            for a point estimate.
-        basis: A matrix V, (outputs, k), if the covariances are V·diag(covariance)·Vᵀ with
-            `covariance` of shape (n, k).
-    """
-
-    def __init__(
-        self, mean: Tensor, covariance: Tensor | None = None, *, basis: Tensor | None = None
-    ) -> None:
-        self.mean = result(mean)
-        self._covariance = torch.zeros_like(self.mean) if covariance is None else result(covariance)
-        self._basis = None if basis is None else result(basis)
-        shape = self.mean.shape
-        widths = [shape[1:], shape[1:] * 2] if basis is None else [basis.shape[1:]]
-        fits = self._covariance.shape[0] == shape[0] and self._covariance.shape[1:] in widths
-        if len(shape) != 2 or not fits:
-            raise ValueError(
-                f"A Gaussian needs a mean (n, C) and a covariance (n, C) or (n, C, C), not "
-                f"{tuple(shape)} and {tuple(self._covariance.shape)}."
+            raise AttributeError(
+                "std, noise_std and interval are for regression: use probs, variance or sets."
             )
 
-    @property
-    def variance(self) -> Tensor:
-        """The diagonal of the covariance, (n, outputs)."""
-        if self._basis is not None:
-            return self._covariance @ self._basis.square().T
-        if self._covariance.ndim == 3:
-            return self._covariance.diagonal(dim1=1, dim2=2)
-        return self._covariance
 
-    def _for_probit(self) -> tuple[Tensor, Tensor]:
-        """The logits, and their variance once the shift common to all is projected out."""
-        spread, size = self._covariance, self.mean.shape[1]
-        if size == 1:
-            centred = self.variance
-        elif self._basis is not None:
-            centred = spread @ (self._basis - self._basis.mean(dim=0)).square().T
-        else:  # the diagonal of PΣPᵀ, with P = I − 11ᵀ/C
-            row_means = spread.mean(dim=2) if spread.ndim == 3 else spread / size
-            centred = self.variance - 2 * row_means + row_means.mean(dim=1, keepdim=True)
-        return self.mean, centred.clamp(min=0)
-
-    def _draw(self, steps: range, generator: torch.Generator) -> Tensor:
-        spread, basis, size = self._covariance, self._basis, self.mean.shape[1]
-        if basis is not None and size < basis.shape[1]:  # the full matrices are the smaller ones
-            spread, basis = torch.stack([(basis * row) @ basis.T for row in spread]), None
-        noise = _normal((len(steps), *spread.shape[:2]), generator)
-        if spread.ndim == 3:
-            values, vectors = torch.linalg.eigh(spread.nan_to_num(0, 0, 0))
-            root = (vectors * values.clamp(min=0).sqrt()[:, None]) @ vectors.mT
-            return self.mean + torch.einsum("ncd,snd->snc", root, noise)
-        noise = noise * spread.sqrt()
-        return self.mean + (noise if basis is None else noise @ basis.T)
+def doubt(probs: Tensor) -> Tensor:
+    """1 − the largest probability, summed from the others so that it does not round to zero."""
+    return probs.scatter(1, probs.argmax(dim=1, keepdim=True), 0.0).sum(dim=1)
 
 
-class Summarised(Gaussian):
-    """A Gaussian whose variances are at hand. The rest is made only if something is drawn.
-
-    Args:
-        mean: (n, outputs).
-        variances: Side by side, (n, 2·outputs): as they are, and as the probit link sees them.
-        whole: Makes the Gaussian itself.
-    """
-
-    def __init__(self, mean: Tensor, variances: Tensor, whole: Callable[[], Gaussian]) -> None:
-        self.mean, self._whole, self._basis = result(mean), whole, None
-        self._covariance, self._centred = result(variances).split_with_sizes([mean.shape[1]] * 2, 1)
-
-    def _for_probit(self) -> tuple[Tensor, Tensor]:
-        return self.mean, self._centred
-
-    def _draw(self, steps: range, generator: torch.Generator) -> Tensor:
-        return self._whole()._draw(steps, generator)
+def misfit(prediction: Prediction, targets: Tensor) -> Tensor:
+    """How badly each true target fits: what `sets` and `interval` put a threshold on."""
+    if targets.is_floating_point():
+        return (targets - prediction.mean).abs() / prediction.std.hypot(prediction.noise_std)
+    return -prediction.probs.gather(1, targets[:, None])[:, 0]
 
 
-class Samples:
-    """Equally likely outputs for each row.
-
-    Args:
-        values: (samples, n, outputs).
-    """
-
-    def __init__(self, values: Tensor) -> None:
-        if values.ndim != 3:
-            raise ValueError(f"Samples need shape (samples, n, C), not {tuple(values.shape)}.")
-        self.values = result(values)
-        self.mean = self.values.mean(dim=0)
-
-    @property
-    def variance(self) -> Tensor:
-        """The variance of the equal mixture of the samples, (n, outputs)."""
-        return (self.values - self.mean).square().mean(dim=0)
-
-    def _for_probit(self) -> tuple[Tensor, Tensor]:
-        return self.values, torch.zeros_like(self.mean)
-
-    def _draw(self, steps: range, generator: torch.Generator) -> Tensor:
-        return self.values[[step % len(self.values) for step in steps]]
-
-
-Outputs: TypeAlias = Gaussian | Samples
-
-
-def for_probit(outputs: Outputs) -> tuple[Tensor, Tensor]:
-    """The logits (samples, n, outputs), and their variance (n, outputs) as eq. 2 should see it."""
-    logits, variance = outputs._for_probit()
-    return logits if logits.ndim == 3 else logits[None], variance
-
-
-def shrunk(logits: Tensor, variance: Tensor) -> Tensor:
-    """F / √(1 + π·variance / 8), whose softmax is eq. 2; one value per class.
-
-    Logits are centred first, because the formula, unlike softmax, would change if all were shifted.
-    """
-    if logits.shape[-1] > 1:
-        logits = logits - logits.mean(dim=-1, keepdim=True)
-    return class_logits(logits * torch.rsub(variance, 1, alpha=-math.pi / 8).rsqrt())
-
-
-def log_probit(logits: Tensor, variance: Tensor) -> Tensor:
-    """The logarithm of eq. 2, averaged over samples of the logits.
-
-    Args:
-        logits: (samples, n, outputs); a Gaussian has one sample, its mean.
-        variance: (n, outputs) or (n, 1).
-    """
-    each = shrunk(logits, variance).log_softmax(dim=-1)
-    return each[0] if len(each) == 1 else each.logsumexp(dim=0) - math.log(len(each))
-
-
-def probit(outputs: Outputs, residual: Tensor | None = None) -> Tensor:
-    """Class probabilities with the residual variance, (n,) or (n, 1), integrated in closed form."""
-    logits, variance = outputs._for_probit()
-    if residual is not None:
-        variance = variance + (residual if residual.ndim == 2 else residual[:, None])
-    probs = shrunk(logits, variance).softmax(dim=-1)
-    return probs if probs.ndim == 2 else probs.mean(dim=0)
-
-
-def monte_carlo(
-    outputs: Outputs, residual: Tensor, samples: int | None, generator: torch.Generator
-) -> Tensor:
-    """Class probabilities by Algorithm 1: the mean softmax of output draws plus residual draws."""
-    if isinstance(outputs, Samples):  # whole rounds, so that every sample has the same weight
-        size = len(outputs.values)
-        samples = size * math.ceil((samples or size) / size)
-    samples = samples or 100
-    total = torch.zeros_like(class_logits(outputs.mean))
-    stride = max(1, _DRAWN_AT_ONCE // total.numel())
-    for start in range(0, samples, stride):
-        draws = outputs._draw(range(samples)[start : start + stride], generator)
-        draws = draws + residual.sqrt()[:, None] * _normal(draws.shape, generator)
-        total += class_logits(draws).softmax(dim=-1).sum(dim=0)
-    return total / samples
-
-
-def _normal(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
-    return torch.randn(shape, generator=generator, dtype=torch.float64)
+def joined(parts: list[Prediction]) -> Prediction:
+    """The predictions for successive batches, as one."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    names = [name for name in _BY_ROW if getattr(first, name) is not None]
+    columns: dict[str, Any] = {n: torch.cat([getattr(part, n) for part in parts]) for n in names}
+    by_tap = {name: torch.cat([part.by_tap[name] for part in parts]) for name in first.by_tap}
+    information = tuple(each for part in parts for each in part._information)
+    return replace(first, by_tap=by_tap, _information=information, **columns)

@@ -12,7 +12,7 @@ pytestmark = [  # the networks are untrained
     pytest.mark.filterwarnings("ignore:.*(examples correctly|is underconfident|temperature)"),
     pytest.mark.filterwarnings("ignore:.*nested tensors is in prototype"),
 ]
-TAPS = ["raw", "standardized", "whitened"]
+TAPS = ["raw", "standardized", "whitened", "radial"]
 LAYERS = {
     "bert": [*(f"bert.encoder.layer.{i}" for i in (1, 3, 5, 7)), "features"],
     "gpt2": ["transformer.h.0", "transformer.h.1", "features"],

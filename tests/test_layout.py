@@ -8,8 +8,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 SOURCES = sorted((ROOT / "rgpr").rglob("*.py"))
-ORDER = """_moved _core _data kernels prediction metrics _network _storage posteriors residual cnngp
-gp loading __init__ experiments paper runner""".split()
+ORDER = """_moved _core _data kernels decisions prediction metrics _network _storage posteriors
+residual cnngp gp loading recipe evaluation plots __init__ experiments paper runner""".split()
 
 
 def imports(path):

@@ -24,15 +24,18 @@ SEVERAL_PASSES = {
     "dropout": "MCDropout",
 }
 ONE_PASS = [(name, kind) for name, kind in cases.EVERY if name not in SEVERAL_PASSES]
-TAPS = ["raw", "standardized", "whitened"]
+TAPS = ["raw", "standardized", "whitened", "radial"]
 
 
 def assert_agrees(found, prediction, tolerance=1e-4):
-    assert set(found) == {"mean", "variance"} | (
-        {"probs"} if hasattr(prediction, "probs") else set()
-    )
+    names = ("mean", "variance", "probs", "novelty", "p_value")
+    assert list(found) == [name for name in names if hasattr(prediction, name)]
     for name, value in found.items():
         expected = getattr(prediction, name)
+        if expected.ndim == 1:  # a p-value may move by a rank
+            close = {"rtol": 10 * tolerance, "atol": 0.03 if name == "p_value" else 10 * tolerance}
+            torch.testing.assert_close(torch.as_tensor(value).double(), expected, **close)
+            continue
         # A logit near zero is a difference of large terms, so errors are beside the row's largest.
         scale = expected.abs().amax(dim=1, keepdim=True)
         assert value.shape == expected.shape
@@ -58,7 +61,7 @@ def through_onnx(module, x, path):
 
 @pytest.mark.parametrize(("name", "likelihood"), ONE_PASS)
 def test_the_module_and_its_export_agree_with_predict(name, likelihood):
-    taps = TAPS[len(name) % 3]
+    taps = TAPS[len(name) % 4]
     model, x = cases.extended(name, None, likelihood, taps=taps), cases.data(seed=1)[0]
     assert_agrees(model.base.module()(x), model.base.predict(x))
     module = model.module()
@@ -108,7 +111,7 @@ def test_the_modules_gradient_is_the_slope_of_predict(name, likelihood):
         cases.network(likelihood, dtype=torch.float64),
         cases.data(likelihood, dtype=torch.float64),
     )
-    model = cases.extended(name, net, likelihood, train, taps=TAPS[len(name) % 3], variance=1.0)
+    model = cases.extended(name, net, likelihood, train, taps=TAPS[len(name) % 4], variance=1.0)
     x, field = 2 * train[0][:3], "probs" if likelihood == "classification" else "variance"
     module, step = model.module(), torch.randn(3, 4).double()
     ends = [getattr(model.predict(x + sign * 1e-6 * step), field)[:, 0].sum() for sign in (1, -1)]

@@ -133,6 +133,9 @@ class Recorder(TorchFunctionMode):
         )
         assert axis is not None
         same = last if axis == len(shape) - 1 and (axis > 1 or last == 1) else min(axis, last)
+        pairs = enumerate(zip(shape, step.shape, strict=False))
+        if len(shape) == last + 1 and [i for i, (old, new) in pairs if old != new] == [axis]:
+            return axis  # channels were joined, padded or cut
         fitting = [i for i in range(last + 1) if step.shape[i] == shape[axis]]
         if len(fitting) > 1 and tensor._is_view() and not (tensor.is_nested or source.is_nested):
             fitting = [i for i in fitting if tensor.stride(i) == source.stride(axis)] or fitting

@@ -9,9 +9,9 @@ import torch
 VERSION = 2
 
 _ADDED_IN_2: dict[str, dict[str, Any]] = {
-    "LastLayerLaplace": {"_output_units": None, "_column_units": None},
+    "LastLayerLaplace": {"_output_units": None, "_column_units": None, "temperature": 1.0},
     "SWAG": {"_others": {}, "_still": []},
-    "RGPR": {"_shares": None, "padding": [], "indices": []},
+    "RGPR": {"_shares": None, "_scales": None, "padding": [], "indices": [], "head": None},
 }
 
 
@@ -22,7 +22,7 @@ def upgraded(name: str, state: dict[str, Any], version: int) -> dict[str, Any]:
 
 def _from_1(name: str, state: dict[str, Any]) -> dict[str, Any]:
     """Version 1 knew one input tensor, taps with channels on the second axis, and no units."""
-    state = {"_tuned": False} | _ADDED_IN_2.get(name, {}) | state
+    state = {"_tuned": False, "_calibration": None} | _ADDED_IN_2.get(name, {}) | state
     if name == "RGPR":
         sites = state.pop("sites")
         return state | {"taps": [[tap, site, []] for tap, site in sites.items()]}

@@ -14,6 +14,7 @@ from torch.nn import functional
 from rgpr._core.arguments import count, positive
 from rgpr._core.constants import ExactConstants
 from rgpr._core.likelihoods import class_logits, gaussian_nll
+from rgpr._core.outputs import Gaussian
 from rgpr._core.precision import MODE, double_device
 from rgpr._data import batches
 from rgpr._data.nested import Inputs
@@ -23,7 +24,6 @@ from rgpr._network.running import placement
 from rgpr._storage.file import Entry
 from rgpr.gp.layer import FrozenLayer, GPLayer
 from rgpr.posteriors.base import BaseMethod
-from rgpr.prediction import Gaussian
 
 _DRAWS = 8  # of the outputs, for a classifier's expected log-likelihood
 _SAMPLED_ROWS = 1024  # from which inducing points and scales are taken

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from rgpr._core.arguments import choice, warn
 from rgpr._core.likelihoods import LIKELIHOODS
+from rgpr._core.outputs import Outputs
 from rgpr._data import batches
 from rgpr._data.nested import Inputs
 from rgpr._data.schema import Schema, Signature
@@ -25,7 +26,6 @@ from rgpr.posteriors import noise
 from rgpr.posteriors.diagnosis import Witnesses
 from rgpr.posteriors.intake import Intake
 from rgpr.posteriors.model import Answer, Model
-from rgpr.prediction import Outputs
 
 
 class BaseMethod(Model):
@@ -42,7 +42,7 @@ class BaseMethod(Model):
     """
 
     single_pass: bool = False
-    remedy: ClassVar[str | None] = None  # for a posterior that is much worse than its network
+    remedy: str | None = None  # for a posterior that is much worse than its network
     _CONTROLS: ClassVar[str | None] = None  # a random operation that the method takes over
     _LEARNS: ClassVar[bool] = False  # whether it has a `learn` of its own, and so needs `fit`
     _ARGUMENTS: ClassVar[tuple[str, ...]] = ("likelihood",)
@@ -143,6 +143,19 @@ class BaseMethod(Model):
         """The user's network's own outputs, given this method's for the same rows."""
         return forward(self.network, x)
 
+    def logit_factor(self) -> float | None:
+        """The number by which the network's outputs become a Gaussian's mean, if there is one."""
+        return None
+
+    def moved_onto(self, intake: Intake, traced: Trace) -> Self:
+        """This model, fitted to the last part of a network, for that whole network."""
+        whole = copy.copy(self)
+        vars(whole).pop("remedy", None)
+        (whole.network,), whole._schema = intake.networks, intake.schema
+        whole._inspect(traced)
+        whole._note_weights()
+        return whole
+
     def require_ready(self, action: str) -> None:
         """A classifier that learns nothing from data can predict at once."""
         if not self._fitted and (self._LEARNS or self.likelihood == "regression"):
@@ -214,4 +227,4 @@ class BaseMethod(Model):
 
     def _relied_on(self) -> list[nn.Module]:
         learnt = self._fitted and (self._LEARNS or self.likelihood == "regression")
-        return self._networks() if learnt else []
+        return self._networks() if learnt or self._calibration is not None else []

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from rgpr._core.arguments import warn
 from rgpr._core.likelihoods import class_logits
+from rgpr._core.outputs import Outputs, probit
 from rgpr._data import nested
 from rgpr._data.nested import Inputs
-from rgpr.prediction import Outputs, probit
 
 _ROWS = 128
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from rgpr._core.outputs import Outputs, Samples
 from rgpr._data import nested
 from rgpr._data.nested import Inputs, Nested
 from rgpr._network.copies import sharing
@@ -15,7 +16,6 @@ from rgpr._network.masks import Masking
 from rgpr._network.running import forward
 from rgpr._network.tracing import trace
 from rgpr.posteriors.base import BaseMethod
-from rgpr.prediction import Outputs, Samples
 
 
 class _Rows(NamedTuple):

@@ -8,11 +8,11 @@ from typing import Self
 import torch
 from torch import nn
 
+from rgpr._core.outputs import Samples
 from rgpr._data.nested import Inputs
 from rgpr._network.modes import moved
 from rgpr._network.running import forward, require_module
 from rgpr.posteriors.base import BaseMethod
-from rgpr.prediction import Samples
 
 
 class Ensemble(BaseMethod):

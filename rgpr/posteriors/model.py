@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -15,8 +16,10 @@ from torch import Tensor, nn
 
 from rgpr._core import progress
 from rgpr._core.arguments import choice, count, warn
-from rgpr._core.constants import being_transformed
-from rgpr._core.precision import widening
+from rgpr._core.constants import Constants, being_transformed
+from rgpr._core.information import Information
+from rgpr._core.outputs import Outputs, monte_carlo, probit
+from rgpr._core.precision import result, widening
 from rgpr._data import batches, nested
 from rgpr._data.nested import Inputs
 from rgpr._network.fingerprint import Fingerprint
@@ -24,10 +27,13 @@ from rgpr._network.modes import Evaluating
 from rgpr._network.module import Shipped
 from rgpr._network.running import require_finite_weights
 from rgpr._storage import file
+from rgpr.decisions import conformal
 from rgpr.posteriors.intake import Intake
-from rgpr.prediction import Outputs, Prediction, monte_carlo, probit
+from rgpr.prediction import UNCALIBRATED, Prediction, doubt, joined, misfit
 
 _ONE_AT_A_TIME = threading.RLock()  # for models that may not be safe in threads
+_REVISIONS = itertools.count(1)
+_NEEDS_FENCE = "That takes the fence of radial taps: use rgpr.fit, or RGPR(base, taps='radial')."
 _NO_GRADIENT = "predict() has no gradient. For one, call model.module()"
 
 
@@ -37,6 +43,9 @@ class Answer(NamedTuple):
     outputs: Outputs  # the base method's
     variance: Tensor  # (n, outputs), with the residual
     residual: Tensor | None = None  # (n, 1)
+    added: Tensor | None = None  # the same in each output's unit: (n, outputs) or (n, 1)
+    by_tap: dict[str, Tensor] | None = None
+    novelty: Tensor | None = None  # (n,), if the model has a score of its own
 
 
 class Model(ABC):
@@ -46,9 +55,13 @@ class Model(ABC):
     thread_safe: bool = False
     # The attributes that `save` stores. Their names are part of the file format.
     _ARGUMENTS: ClassVar[tuple[str, ...]] = ()  # passed to the constructor when loading
-    _STATE: ClassVar[tuple[str, ...]] = ("_tuned",)  # set afterwards
+    _STATE: ClassVar[tuple[str, ...]] = ("_tuned", "_calibration")  # set afterwards
     _tuned = False
     _fingerprints: tuple[Fingerprint, ...] = ()  # of `_relied_on`, when the model was fitted
+    _calibration: Constants | None = None
+    _calibrated_at: object = None  # the `settings` for which it holds
+    _noise: Constants | None = None  # of a regression, in the copy that becomes a module
+    _revision = 0  # changes with every fit and every tuning
 
     def __repr__(self) -> str:
         """The class and its settings."""
@@ -75,42 +88,61 @@ class Model(ABC):
             seed: Decides every random number.
             batch_size: The most rows that pass through the network at once.
         """
-        sampling = choice("link", link, ("probit", "mc")) == "mc"
-        samples = None if samples is None else count("samples", samples)
-        seed = count("seed", seed, minimum=0)
-        generator = torch.Generator().manual_seed(seed) if sampling else None
         self.require_ready("predict()")
         if being_transformed():
             raise RuntimeError(f"{_NO_GRADIENT}, which torch.func can transform.")
-        if stale := self.staleness(thorough=False):
-            warn(f"{stale}, so its predictions are wrong: fit it again.")
-        intake, recording, parts = self.intake, torch.is_grad_enabled(), []
-        with (
-            nullcontext() if self.thread_safe else _ONE_AT_A_TIME,
-            Evaluating(*intake.networks),
-            progress.Task("Predicting"),
-        ):
+        recording = torch.is_grad_enabled()
+
+        def read(intake: Intake) -> Iterator[Inputs]:
             for batch in batches.inputs(x, batch_size, intake.schema, predicting=True):
                 if recording and any(t.requires_grad for t in nested.named(batch).values()):
                     warn(f"The inputs require a gradient, but {_NO_GRADIENT}; else detach them.")
-                rows = intake.accept(batch if len(batch) else intake.stand_in(batch))
-                columns = self._predict_batch(rows, samples, seed, generator)
-                parts.append(columns if len(batch) else [column[:0] for column in columns])
-            joined = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
-            mean, variance, residual, *probs = joined
-            noise = None if self.noise_std is None else self.noise_std.clone()
-        return Prediction(mean, variance, residual, probs[0] if probs else None, noise)
+                yield intake.accept(batch) if len(batch) else batch
+
+        return self.predict_on(read(self.intake), link, samples, seed)
+
+    def calibrate(
+        self, held_out: batches.Data, *, link: str = "probit", samples: int | None = None
+    ) -> Self:
+        """Make `p_value`, `sets` and `interval` hold their levels, by split conformal prediction.
+
+        The levels hold on average over inputs that come from the same source as `held_out`. Do this
+        last: any later change of the model undoes it.
+
+        Args:
+            held_out: Inliers with targets, which no training, fitting or tuning has seen. A level
+                of 90 % needs 9 rows, and 1,000 make it exact to about a point.
+            link: As you will give it to `predict`.
+            samples: Likewise.
+        """
+        self._require_current("calibrate()")
+        found, targets = self.predict_examples(held_out, link, samples)
+        self.calibrate_on(found, targets)
+        return self
+
+    def distance(self, x: batches.Data) -> Tensor:
+        """Each input's distance from the data's centre, (n,); 1 is the farthest training input."""
+        raise TypeError(f"{self!r} has no distance(). {_NEEDS_FENCE}")
+
+    def radius(self, confidence: float) -> float:
+        """A distance from which on no input, however it is chosen, gets a higher confidence."""
+        raise TypeError(f"{self!r} cannot be certified. {_NEEDS_FENCE}")
 
     def module(self) -> nn.Module:
         """The model as a `torch.nn.Module`, to differentiate, export, or call from many threads.
 
         It takes the network's own arguments, and returns a dict of tensors on its device: `mean`,
-        `variance` and, for a classifier, `probs`. It has its own frozen copy of the network. Base
-        methods that need several passes have no module.
+        `variance`, a classifier's `probs`, `novelty` and, after `calibrate`, `p_value`. It has its
+        own frozen copy of the network. Base methods that need several passes have no module.
         """
         self._require_current("module()")
         with Evaluating(*self.intake.networks):
             slim, network, device = self.for_shipping()
+            held_out = self._held_out()
+            slim._calibration = (
+                None if isinstance(held_out, str) else Constants({"novelty": held_out["novelty"]})
+            )
+            slim._noise = None if self.noise_std is None else Constants({"noise": self.noise_std})
             return Shipped(slim._module_outputs, network, device)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -142,6 +174,55 @@ class Model(ABC):
     def for_shipping(self) -> tuple[Self, nn.Module | None, torch.device]:
         """A copy with only what a prediction needs, its one network, and its device."""
 
+    def predict_on(
+        self,
+        inputs: Iterable[Inputs],
+        link: str = "probit",
+        samples: int | None = None,
+        seed: int = 0,
+    ) -> Prediction:
+        """`predict`, for batches that the intake has accepted."""
+        sampling = choice("link", link, ("probit", "mc")) == "mc"
+        samples = None if samples is None else count("samples", samples)
+        seed = count("seed", seed, minimum=0)
+        generator = torch.Generator().manual_seed(seed) if sampling else None
+        if stale := self.staleness(thorough=False):
+            warn(f"{stale}, so its predictions are wrong: fit it again.")
+        intake, parts = self.intake, []
+        with (
+            nullcontext() if self.thread_safe else _ONE_AT_A_TIME,
+            Evaluating(*intake.networks),
+            progress.Task("Predicting"),
+        ):
+            for x in inputs:
+                rows = x if len(x) else intake.accept(intake.stand_in(x))
+                parts.append(self._predict_batch(rows, samples, seed, generator))
+            found = joined(parts)
+        return found if len(x) else found[:0]
+
+    def predict_examples(
+        self, data: batches.Data, link: str = "probit", samples: int | None = None
+    ) -> tuple[Prediction, Tensor]:
+        """The prediction and the targets, from one reading, so that a loader may shuffle."""
+        targets = []
+
+        def inputs() -> Iterator[Inputs]:
+            for x, y in self.intake.examples(data):
+                targets.append(y)
+                yield x
+
+        return self.predict_on(inputs(), link, samples), torch.cat(targets)
+
+    def calibrate_on(self, prediction: Prediction, targets: Tensor) -> None:
+        """`calibrate`, given the prediction for the held-out rows."""
+        self._calibration = conformal.calibration(prediction.novelty, misfit(prediction, targets))
+        self._calibrated_at = self.settings()
+        self._note_weights()
+
+    def settings(self) -> object:
+        """A value that changes whenever the predictions do."""
+        return self._revision
+
     def staleness(self, *, thorough: bool) -> str:
         """How the model has been overtaken, if it has."""
         for fingerprint, network in zip(self._fingerprints, self._relied_on(), strict=False):
@@ -159,11 +240,16 @@ class Model(ABC):
             )
         arguments = {key: getattr(self, key) for key in self._ARGUMENTS}
         state = {key: getattr(self, key) for key in self._STATE}
+        state["_calibration"] = None if isinstance(self._held_out(), str) else self._calibration
         return file.Entry(name=name, arguments=arguments, state=state, base=None)
 
     def restore(self, state: dict[str, Any]) -> None:
         """Take back the state of an `entry`."""
         vars(self).update({name: state[name] for name in self._STATE})
+
+    def restored(self) -> None:
+        """The state is complete, and the calibration in it holds."""
+        self._calibrated_at = self.settings()
 
     @abstractmethod
     def _answer(self, x: Inputs, samples: int | None, seed: int) -> Answer: ...
@@ -172,44 +258,65 @@ class Model(ABC):
     def _relied_on(self) -> list[nn.Module]:
         """The networks for whose present weights the fitted state holds."""
 
+    def _held_out(self) -> Constants | str:
+        """The calibration, or else how to get one."""
+        if self._calibration is None:
+            return UNCALIBRATED
+        if self._calibrated_at != self.settings():
+            return f"the model has changed since it was calibrated, so {UNCALIBRATED}"
+        return self._calibration
+
     def _predict_batch(
         self, x: Inputs, samples: int | None, seed: int, generator: torch.Generator | None
-    ) -> list[Tensor]:
-        """The mean, the variance, the residual and any probabilities, for `predict`."""
-        (outputs, variance, added), finite = widening(
+    ) -> Prediction:
+        answer, finite = widening(
             lambda: self._answer(x, samples, seed), lambda a: a.outputs.mean + a.variance
         )
-        mean = outputs.mean
-        residual = mean.new_zeros(len(mean)) if added is None else added.view(-1)
-        probs = []
+        outputs, mean, variance, probs = answer.outputs, answer.outputs.mean, answer.variance, None
+        residual = (
+            mean.new_zeros(len(mean)) if answer.residual is None else answer.residual.view(-1)
+        )
         if self.likelihood == "classification" and generator is None:
-            probs = [probit(outputs, added)]
+            probs = probit(outputs, answer.residual)
         elif self.likelihood == "classification" and generator is not None:
-            probs = [monte_carlo(outputs, residual, samples, generator)]
-        if finite:
-            return [column.contiguous() for column in (mean, variance, residual, *probs)]
-        for network in self.intake.networks:
-            require_finite_weights(network)
-        lost = ~(mean.isfinite() & variance.isfinite()).all(dim=1, keepdim=True)
-        return [  # rows that overflowed get their limit
-            mean.nan_to_num(0, 0, 0),
-            variance.masked_fill(lost, torch.inf),
-            residual.nan_to_num(torch.inf, torch.inf),
-            *(p.masked_fill(lost, 1 / p.shape[1]) for p in probs),
-        ]
+            probs = monte_carlo(outputs, residual, samples, generator)
+        novelty, by_tap = (
+            None if answer.novelty is None else result(answer.novelty),
+            answer.by_tap or {},
+        )
+        if not finite:  # rows that overflowed get their limit
+            for network in self.intake.networks:
+                require_finite_weights(network)
+            lost = ~(mean.isfinite() & variance.isfinite()).all(dim=1, keepdim=True)
+            mean, variance = mean.nan_to_num(0, 0, 0), variance.masked_fill(lost, torch.inf)
+            residual = residual.nan_to_num(torch.inf, torch.inf)
+            probs = None if probs is None else probs.masked_fill(lost, 1 / probs.shape[1])
+            novelty = None if novelty is None else novelty.masked_fill(lost[:, 0], torch.inf)
+            by_tap = {name: each.nan_to_num(torch.inf, torch.inf) for name, each in by_tap.items()}
+        noise = None if self.noise_std is None else self.noise_std.clone()
+        information = (Information(outputs, answer.added, noise),)
+        columns = mean.contiguous(), variance.contiguous(), residual.contiguous()
+        return Prediction(*columns, probs, noise, by_tap, novelty, self._held_out(), information)
 
     def _module_outputs(self, x: Inputs) -> dict[str, Tensor]:
         """The same arithmetic for the module, which reaches the limit without a branch."""
         plain = isinstance(x, Tensor) and x.is_floating_point()
-        outputs, variance, residual = self._answer(x if plain else self.intake.cast(x), None, 0)
-        largest = torch.finfo(variance.dtype).max
-        found = {
-            "mean": outputs.mean.nan_to_num(0, 0, 0),
-            "variance": variance.nan_to_num(largest, largest),
-        }
-        if self.likelihood == "classification":
-            probs = probit(outputs, residual)
+        answer = self._answer(x if plain else self.intake.cast(x), None, 0)
+        largest = torch.finfo(answer.variance.dtype).max
+        variance, novelty = answer.variance.nan_to_num(largest, largest), answer.novelty
+        found = {"mean": answer.outputs.mean.nan_to_num(0, 0, 0), "variance": variance}
+        if self._noise is None:
+            probs = probit(answer.outputs, answer.residual)
             found["probs"] = probs.nan_to_num(1 / probs.shape[1])
+        elif novelty is None:
+            novelty = (variance / self._noise.like("noise", variance).square()).mean(dim=1)
+        found["novelty"] = (
+            doubt(found["probs"])
+            if novelty is None
+            else novelty.to(variance.dtype).nan_to_num(largest, largest)
+        )
+        if self._calibration is not None:
+            found["p_value"] = conformal.p_values(self._calibration, found["novelty"])
         return found
 
     @contextmanager
@@ -218,6 +325,7 @@ class Model(ABC):
         draft = copy.copy(self)
         with Evaluating(*self.intake.networks), progress.Task(f"{label} {type(self).__name__}"):
             yield draft
+        draft._revision = next(_REVISIONS)
         vars(self).update(vars(draft))
 
     def _note_weights(self) -> None:

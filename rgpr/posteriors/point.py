@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from rgpr._core.outputs import Gaussian
 from rgpr._data.nested import Inputs
 from rgpr.posteriors.base import BaseMethod
-from rgpr.prediction import Gaussian
 
 
 class PointEstimate(BaseMethod):
@@ -20,3 +20,7 @@ class PointEstimate(BaseMethod):
     def outputs(self, x: Inputs, samples: int | None, seed: int) -> Gaussian:
         """The network's outputs, with zero variance."""
         return Gaussian(self.forward(x))
+
+    def logit_factor(self) -> float:
+        """The outputs stay as they are."""
+        return 1.0

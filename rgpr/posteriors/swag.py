@@ -16,6 +16,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from rgpr._core import progress
 from rgpr._core.arguments import count, positive
 from rgpr._core.likelihoods import class_logits
+from rgpr._core.outputs import Samples
 from rgpr._core.precision import single
 from rgpr._data import batches
 from rgpr._data.moments import Moments
@@ -26,7 +27,6 @@ from rgpr._network.running import forward, require_module
 from rgpr._network.tracing import Trace
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.table_units import TableUnits
-from rgpr.prediction import Samples
 
 
 class SWAG(BaseMethod):
@@ -150,6 +150,10 @@ class SWAG(BaseMethod):
         """Compute on `device` from now on. The model moves a copy of the network, not yours."""
         self._built = None
         return super().to(device)
+
+    def settings(self) -> object:
+        """They change with every snapshot too."""
+        return super().settings(), self.snapshots
 
     def _forget(self) -> None:
         self.snapshots, self._collected = 0, False

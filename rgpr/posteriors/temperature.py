@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import math
-
 import torch
 from torch import nn
-from torch.nn import functional
 
-from rgpr._core.arguments import warn
-from rgpr._core.likelihoods import class_logits
+from rgpr._core.outputs import Gaussian
 from rgpr._core.precision import result
 from rgpr._data import batches
 from rgpr._data.nested import Inputs
 from rgpr.posteriors.base import BaseMethod
-from rgpr.prediction import Gaussian
+from rgpr.posteriors.scoring import Cached
 
 
 class TemperatureScaling(BaseMethod):
@@ -36,37 +32,24 @@ class TemperatureScaling(BaseMethod):
 
     def learn(self, data: batches.Data) -> None:
         """Minimise the NLL, which is convex in the inverse temperature, on cached logits."""
-        from scipy.optimize import minimize_scalar
-
         pairs = [(result(self.forward(x)), y) for x, y in self.examples(data)]
         logits, labels = (torch.cat(column) for column in zip(*pairs, strict=True))
-        logits = class_logits(self.intake.finite(logits))
-        if (logits.argmax(dim=1) == labels).all():
-            warn(
-                "The network makes no mistake on these data, so their NLL would drive the "
-                "temperature to zero. It stays 1: fit on more, held-out data."
-            )
-            self.temperature = 1.0
-            return
-        best = minimize_scalar(
-            lambda log: functional.cross_entropy(logits / math.exp(log), labels).item(),
-            bounds=(math.log(0.01), math.log(100)),
-        )
-        self.temperature = math.exp(best.x)
-        if self.temperature > 99:
-            warn(
-                "The temperature has reached its upper bound of 100. Either the labels are "
-                "numbered otherwise than in training, or the logits are huge: check both."
-            )
-        elif self.temperature < 0.0101:
-            warn(
-                "The temperature has reached its lower bound of 0.01, so the model stays "
-                "underconfident. Scale the network's logits up, and fit on more data."
-            )
+        logits = self.intake.finite(logits)
+        cached = Cached(logits[None], torch.zeros_like(logits), labels)
+        self.temperature = cached.best_temperature()
+        cached.warn_of(self.temperature)
 
     def outputs(self, x: Inputs, samples: int | None, seed: int) -> Gaussian:
         """The scaled logits, with zero variance."""
         return Gaussian(result(self.forward(x)) / self.temperature)
+
+    def logit_factor(self) -> float:
+        """The inverse temperature."""
+        return 1 / self.temperature
+
+    def settings(self) -> object:
+        """The temperature can be assigned."""
+        return super().settings(), self.temperature
 
     def _tune(self, validation: batches.Data) -> None:
         self.fit(validation)

@@ -6,30 +6,31 @@ import copy
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
 
 from rgpr._core.arguments import choice, count, positive, warn
 from rgpr._core.constants import Constants
-from rgpr._core.precision import widening
-from rgpr._data import batches
+from rgpr._core.outputs import Outputs
+from rgpr._core.precision import MODE, result, widening
+from rgpr._data import batches, nested
 from rgpr._data.nested import Inputs
 from rgpr._data.padding import Rule
 from rgpr._network.hooks import Site
+from rgpr._network.modes import Evaluating
 from rgpr._storage.file import Entry
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.diagnosis import Comparison
 from rgpr.posteriors.intake import Intake
 from rgpr.posteriors.model import Answer, Model
-from rgpr.posteriors.scoring import Cached
-from rgpr.prediction import Outputs
-from rgpr.residual import tuning
+from rgpr.residual import certificate, radial_tuning, tuning
 from rgpr.residual.outliers import Outliers
 from rgpr.residual.spaces import SPACES
+from rgpr.residual.spaces.radial import Radial
 from rgpr.residual.taps import Plan, Tap, plan
-from rgpr.residual.term import Term, learn_constants
+from rgpr.residual.term import Learner, Term
 from rgpr.residual.views import View
 
 
@@ -49,16 +50,16 @@ class RGPR(Model):
             on average over the fitted data, 0.1 to the logit variance; in regression 2 % of
             each output's variance under the base, or 1 % of its noise variance if it has none.
         taps: What the kernel sees: "standardized" activations as in the paper's experiments,
-            "raw" ones as in its formulas, or "whitened" ones, this project's extension.
+            "raw" ones as in its formulas, or one of this project's extensions: "whitened" ones, or
+            the one distance of "radial", which `rgpr.fit` uses. That has a single σ².
     """
 
     _ARGUMENTS = ("taps",)
-    _STATE = (*Model._STATE, "_given_layers", "_given_variance", "_variances", "_shares")
+    _STATE = (*Model._STATE, "_given_layers", "_given_variance", "_variances", "_shares", "_scales")
     _plan: Plan | None = None
     _variances: Tensor | None = None
-    _shares: Tensor | None = (
-        None  # of the residual, for each output of a regression; their mean is 1
-    )
+    _shares: Tensor | None = None  # of the residual, for each output of a regression
+    _scales: Constants | None = None  # of radial taps
     _term: Term | None = None  # made from all of these by `_set_variances`
 
     def __init__(
@@ -91,7 +92,9 @@ class RGPR(Model):
     @property
     def variance(self) -> float | list[float] | str:
         """Each tap's σ² once fitted. Numbers can be assigned without fitting again."""
-        return self._given_variance if self._variances is None else self._variances.tolist()
+        if self._variances is None:
+            return self._given_variance
+        return self._variances.item() if self.taps == "radial" else self._variances.tolist()
 
     @variance.setter
     def variance(self, value: float | Sequence[float]) -> None:
@@ -111,20 +114,26 @@ class RGPR(Model):
         """Learn where the training data lie at each tap. Inputs alone will do."""
         self.base.require_ready("RGPR can be fitted on it")
         given, intake = self._given_variance, self.intake
-        data = batches.repeatable(data) if given == "auto" else data  # which takes a second pass
+        radial = self.taps == "radial"
+        data = batches.repeatable(data) if given == "auto" or radial else data  # for a second pass
         with self._updating("Fitting") as draft:
             inputs = intake.inputs(data)
             first = next(inputs)
             draft._plan = plan(self.base.mean_network, first, self._given_layers)
             variances = None if isinstance(given, str) else draft._per_tap(given)
-            space = SPACES[self.taps]
-            draft._constants = learn_constants(
-                draft._plan, space, self.base, chain([first], inputs)
-            )
-            del first
-            draft._set_variances(
-                *(draft._automatic(data) if variances is None else (variances, None))
-            )
+            learner = Learner(draft._plan, SPACES[self.taps], self.base)
+            for x in chain([first], inputs):
+                learner.add(x)
+            del first, x
+            draft._constants, draft._scales = learner.constants(), None
+            if radial:  # on a scale that `tune` will correct, since training rows look too familiar
+                term = draft._unit_term()
+                parts = [draft._outputs_and_kernels(term, x, 0) for x in intake.inputs(data)]
+                draft._scale_radial(draft._tapped(parts, None), variances)
+            else:
+                draft._set_variances(
+                    *(draft._automatic(data) if variances is None else (variances, None))
+                )
             draft._note_weights()
             if self._tuned:
                 warn("fit() has undone RGPR's tuning: call tune() again, or assign model.variance.")
@@ -143,6 +152,9 @@ class RGPR(Model):
     ) -> Self:
         """Choose each tap's σ². The data pass through the network once, a batch at a time.
 
+        Radial taps need no outliers. They take the largest σ² that raises the validation NLL by at
+        most `nll_tolerance`, and a classifier's by at most 5 %.
+
         Args:
             validation: Held-out inliers with targets.
             outliers: Inputs to be unsure about; never the ones you evaluate on. By default they
@@ -157,7 +169,15 @@ class RGPR(Model):
         """
         self.require_ready("tune()")
         regression = self.likelihood == "regression"
-        default = "nll" if regression else "entropy"
+        radial = self.taps == "radial"
+        if radial and (
+            outliers is not None or objective not in (None, "nll") or nll_tolerance is None
+        ):
+            raise ValueError(
+                "Radial taps take the largest σ² within nll_tolerance, and use no outliers and no "
+                "objective: call tune(validation)."
+            )
+        default = "nll" if regression or radial else "entropy"
         name = choice("objective", default if objective is None else objective, tuning.TRADE_OFFS)
         if regression and (name != "nll" or self.noise_std is None):
             raise ValueError("A regression is tuned by objective='nll', on a base fitted to data.")
@@ -186,15 +206,54 @@ class RGPR(Model):
                 again = (x for x, _ in intake.examples(validation))
                 inputs = intake.inputs(outliers) if maker is None else maker.like(again, seed)
                 far = self._tapped([self._outputs_and_kernels(term, x, seed) for x in inputs], None)
-            size = 0.01 * inliers.outputs.variance.mean().item() if regression else 0.1
-            unit = tuning.equal_shares(inliers.kernels.mean(dim=0), size)
-            found = tuning.minimise(tuning.objective(name, inliers, far, weight), unit)
-            found = found if nll_tolerance is None else tuning.guard(found, inliers, nll_tolerance)
-            draft._set_variances(found, inliers.shares if regression else None)
+            if radial:
+                draft._scale_radial(inliers, None, nll_tolerance)
+            else:
+                size = 0.01 * inliers.outputs.variance.mean().item() if regression else 0.1
+                found = tuning.tuned(name, inliers, far, weight, size, nll_tolerance)
+                draft._set_variances(found, inliers.shares if regression else None)
             draft._tuned = True
             if comparison is not None:  # the guard holds RGPR to its base, which may itself be poor
                 comparison.judge(held_out=True)
         return self
+
+    def distance(self, x: batches.Data) -> Tensor:
+        """Each input's distance from the data's centre, (n,); 1 is the farthest training input.
+
+        It is the root mean square of the standardized input, and of several inputs the largest.
+        It needs radial taps.
+        """
+        if not self._fenced("distance()"):
+            return super().distance(x)
+        intake, term, found = self.intake, self._term, []
+        assert term is not None
+        space = cast(Radial, term.space)
+        with Evaluating(*intake.networks):
+            for batch in batches.inputs(x, schema=intake.schema, predicting=True):
+                exact = nested.mapped(
+                    intake.accept(batch) if len(batch) else batch,
+                    lambda _, t: t.cpu().double() if t.is_floating_point() else t.cpu(),
+                )
+                each = [space.distance(*tap) for tap in term.reader.inputs(exact)]
+                found.append(result(torch.cat(each, dim=1).amax(dim=1)))
+        return torch.cat(found)
+
+    def radius(self, confidence: float) -> float:
+        """A distance from which on no input, however it is chosen, gets a higher confidence.
+
+        It is proved, for the default link. It needs a classifier that ends in a linear layer,
+        radial taps, and a base whose mean is the network's own or tempered logits.
+
+        Args:
+            confidence: Above 1/C and below 1.
+        """
+        if not self._fenced("radius()"):
+            return super().radius(confidence)
+        assert self._plan is not None
+        assert self._scales is not None
+        self._require_current("radius()")
+        found = certificate.of(self.base, self._plan, self._constants, self._scales)
+        return found.radius(positive("confidence", confidence))
 
     def to(self, device: str | torch.device) -> Self:
         """Compute on `device` from now on, with copies of the base and its network."""
@@ -218,7 +277,7 @@ class RGPR(Model):
         """The term has all that it needs of the constants."""
         slim = copy.copy(self)
         slim.base, network, device = self.base.for_shipping()
-        slim._constants = []
+        slim._constants, slim._scales = [], None
         return slim, network, device
 
     def entry(self) -> Entry:
@@ -233,10 +292,22 @@ class RGPR(Model):
         """Take back the state of an `entry`."""
         super().restore(state)
         taps = [Tap(name, site and Site(*site), View(*view)) for name, site, view in state["taps"]]
-        self._plan = Plan(taps, [Rule(*rule) for rule in state["padding"]], state["indices"])
+        self._plan = Plan(
+            taps, [Rule(*rule) for rule in state["padding"]], state["indices"], state["head"]
+        )
         self._constants = state["constants"]
         self._set_variances(state["_variances"], self._shares)
         self._note_weights()
+
+    def adopt(self, taps: Plan, constants: list[Constants], inliers: tuning.Tapped) -> Radial:
+        """Take radial statistics that were gathered elsewhere, and tune on these inliers."""
+        self._plan, self._constants, self._tuned = taps, constants, True
+        self._note_weights()
+        return self._scale_radial(inliers, None, 0.01)
+
+    def settings(self) -> object:
+        """σ² can be assigned, and the base can change."""
+        return super().settings(), self.variance, self.base.settings()
 
     def staleness(self, *, thorough: bool) -> str:
         """The taps' statistics can be overtaken, and so can the base."""
@@ -244,8 +315,38 @@ class RGPR(Model):
 
     def _answer(self, x: Inputs, samples: int | None, seed: int) -> Answer:
         assert self._term is not None
-        outputs, residual = self._term.total(self.base, x, samples, seed)
-        return Answer(outputs, outputs.variance + self._term.shared_out(residual), residual)
+        outputs, (residual, each, novelty) = self._term.total(self.base, x, samples, seed)
+        added, by_tap = self._term.shared_out(residual), None
+        if each is not None and not MODE.shipped:
+            by_tap = dict(zip(self.layers or (), result(each).unbind(dim=1), strict=True))
+        return Answer(outputs, outputs.variance + added, residual, added, by_tap, novelty)
+
+    def _fenced(self, action: str) -> bool:
+        """Whether there are radial taps. Refuses them if they have no input to measure."""
+        self.require_ready(action)
+        assert self._plan is not None
+        if self.taps == "radial" and all(tap.site for tap in self._plan.taps):
+            cause = "layers leaves 'input' out: put it in"
+            if self._plan.indices:
+                cause = "token ids have no size, so a text is never far away. Use novelty instead"
+            raise ValueError(f"There is no {action} without a tap on the input, and {cause}.")
+        return self.taps == "radial"
+
+    def _scale_radial(
+        self, inliers: tuning.Tapped, given: Tensor | None, tolerance: float | None = None
+    ) -> Radial:
+        """Take the scales from these rows, and σ² as given, within the tolerance, or "auto"."""
+        assert self._plan is not None
+        regression = self.likelihood == "regression"
+        self._scales, variance = radial_tuning.tuned(
+            partial(Radial, self._plan.taps, self._constants), inliers, regression, tolerance
+        )
+        shares = inliers.shares if regression else None
+        self._set_variances(
+            inliers.shares.new_tensor([variance]) if given is None else given, shares
+        )
+        assert self._term is not None
+        return cast(Radial, self._term.space)
 
     def _relied_on(self) -> list[nn.Module]:
         network = self.base.mean_network
@@ -260,7 +361,8 @@ class RGPR(Model):
 
     def _term_with(self, variances: list[float], shares: Tensor | None) -> Term:
         assert self._plan is not None
-        space = SPACES[self.taps](self._plan.taps, self._constants, variances)
+        more = {} if self._scales is None else {"scales": self._scales}
+        space = SPACES[self.taps](self._plan.taps, self._constants, variances, **more)
         return Term(self._plan, space, shares)
 
     def _automatic(self, data: batches.Data) -> tuple[Tensor, Tensor | None]:
@@ -285,6 +387,9 @@ class RGPR(Model):
 
     def _per_tap(self, variance: float | list[float]) -> Tensor:
         names = self.layers or []
+        if self.taps == "radial" and isinstance(variance, list) and len(variance) > 1:
+            raise ValueError("Radial taps share one σ²: give variance as one number.")
+        names = names[:1] if self.taps == "radial" else names
         values = variance if isinstance(variance, list) else [variance] * len(names)
         if len(values) != len(names):
             raise ValueError(
@@ -300,11 +405,10 @@ class RGPR(Model):
         return widening(partial(term.each, self.base, x, seed), telltale)[0]
 
     def _tapped(self, parts: list[tuple[Outputs, Tensor]], targets: Tensor | None) -> tuning.Tapped:
-        outputs, kernels = zip(*parts, strict=True)
-        cached = Cached.of(outputs, targets, self.noise_std)
-        self.intake.finite(cached.means.sum() + cached.variance.sum())
-        sizes = torch.ones(1).double() if self.noise_std is None else cached.variance.mean(dim=0)
-        return tuning.Tapped(cached, self.intake.finite(torch.cat(kernels)), sizes / sizes.mean())
+        found = tuning.Tapped.of(parts, targets, self.noise_std)
+        for values in (found.outputs.means, found.outputs.variance, found.kernels):
+            self.intake.finite(values)
+        return found
 
 
 def _checked_layers(layers: Sequence[str] | None) -> list[str] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import torch
@@ -38,7 +38,7 @@ class Reader:
         read: Callable[[int, Activations], Tensor],
     ) -> tuple[T, list[Tensor]]:
         """Return `run(x)`, and what `read(tap's index, activations)` gave for each tap."""
-        taps, tensors, rows = self._plan.taps, nested.named(x), nested.rows(x)
+        taps, rows = self._plan.taps, nested.rows(x)
         real = padding.real_positions(self._plan.padding, x) if self._padded else None
         found: list[list[Tensor]] = [[] for _ in taps]  # `run` may take a few rows at a time
 
@@ -49,11 +49,8 @@ class Reader:
                     own = own.narrow(0, sum(map(len, found[index])), size)
                 found[index].append(read(index, Activations.of(h, view, own)))
 
-        for index, name in self._inputs:
-            if name not in tensors:
-                raise ValueError(f"RGPR was fitted with the {name}, which these inputs lack.")
-            values = tensors[name] if network is None else tensors[name].to(placement(network)[0])
-            found[index].append(read(index, Activations.of(values, taps[index].view, real)))
+        for index, h in self._at_inputs(x, network, real):
+            found[index].append(read(index, h))
         with Watching(network, self._places, visit):
             result = run(x)
         parts = [
@@ -66,3 +63,18 @@ class Reader:
                     "run for every input."
                 )
         return result, parts
+
+    def inputs(self, x: Inputs) -> Iterator[tuple[int, Activations]]:
+        """The index and the activations of each tap on an input, for which no network must run."""
+        real = padding.real_positions(self._plan.padding, x) if self._padded else None
+        return self._at_inputs(x, None, real)
+
+    def _at_inputs(
+        self, x: Inputs, network: nn.Module | None, real: Tensor | None
+    ) -> Iterator[tuple[int, Activations]]:
+        tensors = nested.named(x)
+        for index, name in self._inputs:
+            if name not in tensors:
+                raise ValueError(f"RGPR was fitted with the {name}, which these inputs lack.")
+            values = tensors[name] if network is None else tensors[name].to(placement(network)[0])
+            yield index, Activations.of(values, self._plan.taps[index].view, real)

@@ -43,6 +43,7 @@ class Plan(NamedTuple):
     taps: list[Tap]
     padding: list[padding.Rule]
     indices: list[str]
+    head: str | None = None  # the linear layer that makes the outputs from what the last tap reads
 
 
 def plan(network: nn.Module | None, x: Inputs, layers: Sequence[str] | None) -> Plan:
@@ -87,7 +88,10 @@ def plan(network: nn.Module | None, x: Inputs, layers: Sequence[str] | None) -> 
             "RGPR found nothing to tap: the inputs are token ids, and the network has no linear "
             "layer. Name some of its modules in layers."
         )
-    return Plan(taps, rules, sorted(traced.indices))
+    read = {tap.name for tap in taps}
+    on_input = bool(head and head.operation == "input" and read == {FIRST} == head.roots)
+    linear = traced.features if traced.ends_linearly and ("features" in read or on_input) else None
+    return Plan(taps, rules, sorted(traced.indices), linear and linear.module)
 
 
 def _is_measured(name: str, tensor: Tensor, traced: Trace) -> bool:

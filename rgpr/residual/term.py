@@ -7,7 +7,7 @@ left is `kernels.sum_of_cubes`.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -15,12 +15,12 @@ from torch import Tensor
 
 from rgpr._core.constants import Constants
 from rgpr._core.likelihoods import class_logits
-from rgpr._core.precision import result
+from rgpr._core.outputs import Outputs
+from rgpr._core.precision import MODE, result
 from rgpr._data.nested import Inputs
 from rgpr.posteriors.base import BaseMethod
-from rgpr.prediction import Outputs
 from rgpr.residual.reading import Reader
-from rgpr.residual.spaces.space import Space
+from rgpr.residual.spaces.space import Scores, Space
 from rgpr.residual.taps import Plan
 from rgpr.residual.views import Activations
 
@@ -35,24 +35,27 @@ class Term:
     """
 
     def __init__(self, plan: Plan, space: Space, shares: Tensor | None) -> None:
-        self._reader, self._space = Reader(plan), space
+        self.reader, self.space = Reader(plan), space
         self._shares = None if shares is None or len(shares) == 1 else Constants({"shares": shares})
 
     def total(
         self, base: BaseMethod, x: Inputs, samples: int | None, seed: int
-    ) -> tuple[Outputs, Tensor]:
-        """The base's outputs, and v, (n, 1)."""
+    ) -> tuple[Outputs, Scores]:
+        """The base's outputs, and v."""
         outputs, parts, predicted = self._read(base, x, samples, seed)
-        return outputs, result(self._space.total(parts, predicted))
+        residual, by_tap, novelty = self.space.scores(
+            parts, predicted, outputs.mean, by_tap=not MODE.shipped
+        )
+        return outputs, Scores(result(residual), by_tap, novelty)
 
     def each(self, base: BaseMethod, x: Inputs, seed: int) -> tuple[Outputs, Tensor]:
         """The base's outputs, and each tap's part of v, (n, taps)."""
         outputs, parts, predicted = self._read(base, x, None, seed)
-        return outputs, result(self._space.terms(parts, predicted))
+        return outputs, result(self.space.terms(parts, predicted))
 
     def each_alone(self, base: BaseMethod, x: Inputs) -> Tensor:
         """Those parts without the base's outputs, which may cost many passes."""
-        return result(self._space.terms(*self._read_alone(base, x)))
+        return result(self.space.terms(*self._read_alone(base, x)))
 
     def shared_out(self, residual: Tensor) -> Tensor:
         """V in each output's own unit."""
@@ -66,37 +69,42 @@ class Term:
         if not base.single_pass:
             return base.outputs(x, samples, seed), *self._read_alone(base, x)
         run, network = partial(base.outputs, samples=samples, seed=seed), base.mean_network
-        outputs, parts = self._reader.during(run, x, network, self._space.read)
-        return outputs, parts, _predicted(outputs.mean, base, self._space.needs_class)
+        outputs, parts = self.reader.during(run, x, network, self.space.read)
+        return outputs, parts, predicted_class(outputs.mean, base, self.space.needs_class)
 
     def _read_alone(self, base: BaseMethod, x: Inputs) -> tuple[list[Tensor], Tensor | None]:
-        run = partial(_mean, base, self._space.needs_class)
-        mean, parts = self._reader.during(run, x, base.mean_network, self._space.read)
-        return parts, _predicted(mean, base, self._space.needs_class)
+        run = partial(_mean, base, self.space.needs_class)
+        mean, parts = self.reader.during(run, x, base.mean_network, self.space.read)
+        return parts, predicted_class(mean, base, self.space.needs_class)
 
 
-def learn_constants(
-    plan: Plan, space: type[Space], base: BaseMethod, inputs: Iterable[Inputs]
-) -> list[Constants]:
-    """Where the data lie at each tap, from one pass over them."""
-    reader, statistics = Reader(plan), [space.statistics(tap) for tap in plan.taps]
+class Learner:
+    """Finds where the data lie at each tap, from one pass over them."""
 
-    def observe(index: int, h: Activations) -> Tensor:
-        statistics[index].add(h)
-        return h.values.new_empty(len(h.values))
+    def __init__(self, plan: Plan, space: type[Space], base: BaseMethod) -> None:
+        self._reader, self._statistics = Reader(plan), space.learners(plan.taps)
+        self._base, self._needs_class = base, space.needs_class
 
-    for x in inputs:
-        mean, _ = reader.during(
-            partial(_mean, base, space.needs_class), x, base.mean_network, observe
-        )
-        predicted = _predicted(base.intake.finite(mean), base, space.needs_class)
+    def add(self, x: Inputs, run: Callable[[Inputs], Tensor] | None = None) -> None:
+        """Take in one batch. `run` makes the pass and gives the outputs, if not the base."""
+
+        def observe(index: int, h: Activations) -> Tensor:
+            self._statistics[index].add(h)
+            return h.values.new_empty(len(h.values))
+
+        base, run = self._base, run or partial(_mean, self._base, self._needs_class)
+        mean, _ = self._reader.during(run, x, base.mean_network, observe)
+        predicted = predicted_class(base.intake.finite(mean), base, self._needs_class)
         classes = 1 if predicted is None else class_logits(mean).shape[1]
-        for each in statistics:
+        for each in self._statistics:
             each.end_batch(torch.zeros(len(x)).long() if predicted is None else predicted, classes)
-    constants = [each.constants() for each in statistics]
-    for tensor in (tensor for each in constants for tensor in each.values()):
-        base.intake.finite(tensor)
-    return constants
+
+    def constants(self) -> list[Constants]:
+        """Of each tap."""
+        constants = [each.constants() for each in self._statistics]
+        for tensor in (tensor for each in constants for tensor in each.values()):
+            self._base.intake.finite(tensor)
+        return constants
 
 
 def _mean(base: BaseMethod, needs_class: bool, x: Inputs) -> Tensor:
@@ -104,7 +112,8 @@ def _mean(base: BaseMethod, needs_class: bool, x: Inputs) -> Tensor:
     return base.central_outputs(x) if needs_class or base.mean_network is None else base.forward(x)
 
 
-def _predicted(mean: Tensor, base: BaseMethod, needed: bool) -> Tensor | None:
+def predicted_class(mean: Tensor, base: BaseMethod, needed: bool) -> Tensor | None:
+    """Each row's, if it is `needed` and the base is a classifier."""
     return (
         class_logits(mean).argmax(dim=1) if needed and base.likelihood == "classification" else None
     )

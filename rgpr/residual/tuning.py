@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rgpr._core import progress
+from rgpr._core.outputs import Outputs
 from rgpr.posteriors.scoring import Cached
 
 TRADE_OFFS = {"entropy": 1.0, "nll": 0.0, "ood": 0.5}  # each objective's default λ
@@ -27,9 +28,33 @@ class Tapped(NamedTuple):
     kernels: Tensor  # (n, taps), at σ² = 1
     shares: Tensor  # of the residual, for each output of a regression; else one 1
 
+    @classmethod
+    def of(
+        cls, parts: list[tuple[Outputs, Tensor]], targets: Tensor | None, noise_std: Tensor | None
+    ) -> Tapped:
+        """Join the outputs and the kernels of successive batches."""
+        outputs, kernels = zip(*parts, strict=True)
+        cached = Cached.of(outputs, targets, noise_std)
+        sizes = torch.ones(1).double() if noise_std is None else cached.variance.mean(dim=0)
+        return cls(cached, torch.cat(kernels), sizes / sizes.mean())
+
     def residual(self, variances: Tensor) -> Tensor:
         """What these σ² add to each output, (n, outputs) or (n, 1)."""
         return (self.kernels @ variances)[:, None] * self.shares
+
+
+def tuned(
+    name: str,
+    inliers: Tapped,
+    outliers: Tapped | None,
+    trade_off: float,
+    size: float,
+    tolerance: float | None,
+) -> Tensor:
+    """Each tap's σ² under the objective `name`, starting where they add `size` in all."""
+    unit = equal_shares(inliers.kernels.mean(dim=0), size)
+    found = minimise(objective(name, inliers, outliers, trade_off), unit)
+    return found if tolerance is None else guard(found, inliers, tolerance)
 
 
 def objective(

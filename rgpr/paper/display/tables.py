@@ -10,6 +10,7 @@ from IPython.display import display
 from torch import Tensor
 
 from rgpr import metrics
+from rgpr.evaluation import classifier_scores
 from rgpr.paper import claims
 from rgpr.paper.display.plots import source
 
@@ -18,13 +19,7 @@ _PERCENTAGES = ("accuracy", "MMC", "AUROC", "FPR@95", "ECE", "ERR")
 
 def scores(probs: Tensor, labels: Tensor) -> dict[str, float]:
     """The usual scores of a classifier on labelled data."""
-    return {
-        "accuracy": metrics.accuracy(probs, labels),
-        "NLL": metrics.nll(probs, labels),
-        "ECE": metrics.ece(probs, labels),
-        "Brier": metrics.brier(probs, labels),
-        "MMC": metrics.mmc(probs),
-    }
+    return classifier_scores(probs, labels) | {"MMC": metrics.mmc(probs)}
 
 
 def wide(results: pd.DataFrame, index: list[str], columns: list[str]) -> pd.DataFrame:

@@ -82,7 +82,9 @@ class Rivals:
 
         run = partial(features_and_outputs, self._network, self._head)
         with Evaluating(self._network):
-            passes = (self._reader.during(run, x, self._network, means) for x in self._intake.inputs(data))
+            passes = (
+                self._reader.during(run, x, self._network, means) for x in self._intake.inputs(data)
+            )
             rows = [[t.cpu().float().clone() for t in chain(*each)] for each in passes]
         features, logits, *layers = map(torch.cat, zip(*rows, strict=True))
         return _Seen(layers, features, logits)

@@ -19,7 +19,7 @@ FILES = {"resnet20": "resnet20-12fca82f.th", "resnet56": "resnet56-4bfd9763.th"}
 class _Normalise(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         mean, deviation = x.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
-        return (x - mean[:, None, None]) / deviation[:, None, None]
+        return x.sub(mean[:, None, None]).div(deviation[:, None, None])
 
 
 class _Block(nn.Module):
@@ -27,12 +27,15 @@ class _Block(nn.Module):
 
     def __init__(self, fan_in: int, fan_out: int) -> None:
         super().__init__()
-        self.conv1, self.bn1 = convolution(fan_in, fan_out, 3, fan_out // fan_in), nn.BatchNorm2d(fan_out)
+        self.conv1, self.bn1 = (
+            convolution(fan_in, fan_out, 3, fan_out // fan_in),
+            nn.BatchNorm2d(fan_out),
+        )
         self.conv2, self.bn2 = convolution(fan_out, fan_out, 3), nn.BatchNorm2d(fan_out)
         self._added = (fan_out - fan_in) // 2  # channels of zeros, on each side
 
     def forward(self, x: Tensor) -> Tensor:
-        branch = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
+        branch: Tensor = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
         if self._added:
             x = functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self._added, self._added))
         return (branch + x).relu_()
@@ -51,7 +54,11 @@ def trained(name: str, device: torch.device) -> nn.Module:
     for number, width in enumerate([16, 32, 64], 1):
         rest = (_Block(width, width) for _ in range(blocks - 1))
         layers[f"layer{number}"] = nn.Sequential(_Block(max(16, width // 2), width), *rest)
-    layers |= {"pool": nn.AdaptiveAvgPool2d(1), "flatten": nn.Flatten(), "linear": nn.Linear(64, 10)}
+    layers |= {
+        "pool": nn.AdaptiveAvgPool2d(1),
+        "flatten": nn.Flatten(),
+        "linear": nn.Linear(64, 10),
+    }
     network = nn.Sequential(OrderedDict(layers))
     content = sources.download(FILES[name], f"{_ADDRESS}pretrained_models/{FILES[name]}")
     # A pickle, but one whose checksum has just been compared, and of which only tensors are built.

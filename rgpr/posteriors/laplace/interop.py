@@ -7,12 +7,12 @@ from typing import Any, NoReturn
 import torch
 
 from rgpr._core.constants import Constants
+from rgpr._core.outputs import Gaussian
 from rgpr._data.nested import Inputs, Nested
 from rgpr._network.running import prepare
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.laplace.last_layer import LastLayerLaplace
 from rgpr.posteriors.laplace.structures import Full
-from rgpr.prediction import Gaussian
 
 
 def from_laplace(laplace: Any) -> BaseMethod:
@@ -40,7 +40,9 @@ def from_laplace(laplace: Any) -> BaseMethod:
             noise = noise.expand(laplace.n_outputs).clone()
         base, state = _last_layer(laplace, likelihood) or (_LaplaceTorch(laplace, likelihood), {})
         noises = {"_noise_std": noise, "_curvature_noise": noise}
-        base.restore(state | noises | {"_fitted": True, "_tuned": False, "schema": {}})
+        base.restore(
+            state | noises | {"_fitted": True, "_tuned": False, "_calibration": None, "schema": {}}
+        )
     return base
 
 
@@ -90,6 +92,9 @@ class _LaplaceTorch(BaseMethod):
             )
         with torch.enable_grad():
             return Gaussian(*self.laplace._glm_predictive_distribution(prepare(self.network, x)))
+
+    def settings(self) -> object:
+        return super().settings(), torch.as_tensor(self.laplace.prior_precision).tolist()
 
     def _refuse(self, *arguments: object, **keywords: object) -> NoReturn:
         raise TypeError(

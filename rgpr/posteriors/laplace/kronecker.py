@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from rgpr._core.arguments import choice, count, warn
 from rgpr._core.constants import Constants
+from rgpr._core.outputs import Gaussian, Outputs, Samples
 from rgpr._core.precision import double
 from rgpr._data import batches, nested, padding
 from rgpr._data.nested import Inputs
@@ -22,7 +23,6 @@ from rgpr.posteriors.laplace import factors
 from rgpr.posteriors.laplace.layers import differentiate, matrix_shape, plain_layers
 from rgpr.posteriors.laplace.prior import Laplace, evidence_prior
 from rgpr.posteriors.scoring import Cached
-from rgpr.prediction import Gaussian, Outputs, Samples
 
 _FACTOR_LIMIT = 8192  # rows of a Kronecker factor
 _GRADIENTS_AT_ONCE = 2**24  # numbers
@@ -132,6 +132,23 @@ class KroneckerLaplace(Laplace):
 
     def _chunks(self, x: Inputs, directions: int) -> Iterator[Inputs]:
         return nested.split(x, max(1, _GRADIENTS_AT_ONCE // (directions * self._activations)))
+
+    def learn(self, data: batches.Data) -> None:
+        """Estimate the noise of a regression, accumulate H, and choose τ."""
+        units = None
+        if self.likelihood == "regression":
+            residuals = self._residuals(data)
+            self._noise_std = self._curvature_noise = residuals.size
+            units = None if self._given_prior else residuals.units
+        self._learn_curvature(data, units)
+        self._prior = self._given_prior or self._default_prior(units)
+
+    def logit_factor(self) -> float | None:
+        """Only the linearised predictive keeps the network's outputs as its mean."""
+        return 1.0 if self.predictive == "linearized" else None
+
+    def _reads_once(self) -> bool:
+        return self.likelihood == "classification"
 
     def _learn_curvature(self, data: batches.Data, units: Tensor | None) -> None:
         random = np.random.RandomState(self.seed)  # one stream, whatever the batch size

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, Self
@@ -11,7 +12,8 @@ from torch import Tensor, nn
 
 from rgpr._core.arguments import choice
 from rgpr._core.constants import Constants
-from rgpr._core.precision import double, widening, working
+from rgpr._core.outputs import Gaussian, Outputs
+from rgpr._core.precision import double, result, widening, working
 from rgpr._data import batches
 from rgpr._data.nested import Inputs
 from rgpr._network.hooks import Site
@@ -19,8 +21,8 @@ from rgpr._network.running import features_and_outputs
 from rgpr._network.tracing import Trace
 from rgpr.posteriors.laplace.prior import Laplace, evidence_prior
 from rgpr.posteriors.laplace.structures import STRUCTURES, require_small
+from rgpr.posteriors.noise import Residuals
 from rgpr.posteriors.scoring import Cached
-from rgpr.prediction import Gaussian
 
 
 class LastLayerLaplace(Laplace):
@@ -35,11 +37,22 @@ class LastLayerLaplace(Laplace):
             `tune(validation)` picks it by validation NLL.
         structure: Of the Gauss-Newton matrix: "kron" (up to 16,384 outputs), "full" (up to 8,192
             weights) or "diag".
+
+    Attributes:
+        temperature: Divides the logits. It is 1 unless `rgpr.fit` has chosen it.
     """
 
     single_pass = True
     _ARGUMENTS = ("likelihood", "structure")
-    _STATE = (*Laplace._STATE, "_head", "_curvature", "_output_units", "_column_units")
+    _STATE = (
+        *Laplace._STATE,
+        "_head",
+        "_curvature",
+        "_output_units",
+        "_column_units",
+        "temperature",
+    )
+    temperature = 1.0
     # H is of the weights in these units. Those of the outputs have a geometric mean of 1.
     _output_units: Tensor | None = None
     _column_units: Tensor | None = None
@@ -64,11 +77,82 @@ class LastLayerLaplace(Laplace):
         assert self._prior is not None
         return self._gaussian(*features_and_outputs(self.network, self._head, x), self._prior)
 
+    def learn(self, data: batches.Data) -> None:
+        """Accumulate H and choose τ, in one pass."""
+        structure, sums, rows = STRUCTURES[self.structure], list[Tensor](), 0
+
+        def predictions() -> Iterator[tuple[Tensor, Tensor]]:
+            nonlocal sums, rows
+            for x, y in self.examples(data):
+                self._columns.note(x)
+                features, outputs = features_and_outputs(self.network, self._head, x)
+                bias = self._layer.bias is not None
+                terms = structure.terms(double(features), *self._hessian(outputs), bias)
+                sums = [a.add_(b) for a, b in zip(sums, terms, strict=True)] if sums else terms
+                rows += len(x)
+                yield outputs, y
+
+        regression, units, self.temperature = self.likelihood == "regression", None, 1.0
+        self._curvature_noise = torch.ones(1) if regression else None  # until the noise is known
+        residuals = Residuals(predictions()) if regression else deque(predictions(), 0)
+        bias, self._column_units = (
+            self._layer.bias is not None,
+            self._columns.read_by(self._head.module),
+        )
+        if self._column_units is not None:
+            sums = structure.in_units(sums, self._column_units.to(sums[0]), bias)
+        self._curvature, self._prepared = structure.decompose(sums, rows, bias), None
+        if isinstance(residuals, Residuals):
+            self._noise_std = self._curvature_noise = residuals.size
+            units = None if self._given_prior else residuals.units
+            several = units is not None and len(units) > 1
+            self._output_units = (
+                units / units.log().mean().exp() if units is not None and several else None
+            )
+            relative = 1 if self._output_units is None else self._output_units
+            self._scale_curvature((relative / residuals.size).square())
+        self._prior = self._given_prior or self._default_prior(units)
+
+    def tune_with_temperature(self, validation: batches.Data) -> None:
+        """Choose a classifier's prior and temperature together.
+
+        The tightest prior leaves next to no variance, so this is never worse than the temperature
+        alone.
+        """
+        with self._updating("Tuning") as draft:
+            draft.temperature, found = 1.0, list[tuple[float, float, float]]()
+            priors = [10.0**power for power in (20, *range(8, -5, -1))]
+            for prior, cached in zip(
+                priors, draft._validation_outputs(validation, priors), strict=True
+            ):
+                temperature = cached.best_temperature()
+                loss = self.intake.finite(cached.tempered(temperature).nll()).item()
+                if found and loss > min(found)[0] + 0.1:
+                    break
+                found.append((loss, -prior, temperature))
+            # The tightest that is about as good as the best, which may owe its lead to chance.
+            _, negated, draft.temperature = next(f for f in found if f[0] <= min(found)[0] + 0.002)
+            cached.warn_of(draft.temperature)
+            draft._prior, draft._tuned = -negated, True
+
+    def plain_outputs(self, x: Inputs, outputs: Outputs) -> Tensor:
+        """The network's own, without the temperature."""
+        return outputs.mean * self.temperature
+
+    def logit_factor(self) -> float:
+        """The inverse temperature."""
+        return 1 / self.temperature
+
+    def settings(self) -> object:
+        """The temperature can be assigned too."""
+        return super().settings(), self.temperature
+
     def for_shipping(self) -> tuple[Self, nn.Module | None, torch.device]:
         """The posterior under the present prior is enough."""
         assert self._prior is not None
-        self._posterior(self._prior)
         slim, network, device = super().for_shipping()
+        slim._prepared = None
+        slim._posterior(self._prior, drawing=False)
         slim._curvature = Constants()
         return slim, network, device
 
@@ -88,23 +172,8 @@ class LastLayerLaplace(Laplace):
         self._head = traced.head(type(self).__name__)
         require_small(self._layer, self.structure)
 
-    def _learn_curvature(self, data: batches.Data, units: Tensor | None) -> None:
-        structure = STRUCTURES[self.structure]
-        relative = None if units is None or len(units) == 1 else units / units.log().mean().exp()
-        sums: list[Tensor] = []
-        rows = 0
-        for x, _ in self.examples(data):
-            self._columns.note(x)
-            features, outputs = features_and_outputs(self.network, self._head, x)
-            bias, (d, q) = self._layer.bias is not None, self._hessian(outputs)
-            d = d if relative is None else d * relative.square().to(d)
-            terms = structure.terms(double(features), d, q, bias)
-            sums = [a.add_(b) for a, b in zip(sums, terms, strict=True)] if sums else terms
-            rows += len(x)
-        self._output_units, self._column_units = relative, self._columns.read_by(self._head.module)
-        if self._column_units is not None:
-            sums = structure.in_units(sums, self._column_units.to(sums[0]), bias)
-        self._curvature, self._prepared = structure.decompose(sums, rows, bias), None
+    def _reads_once(self) -> bool:
+        return True
 
     def _scale_curvature(self, shares: Tensor) -> None:
         self._curvature = STRUCTURES[self.structure].scaled(self._curvature, shares)
@@ -121,24 +190,26 @@ class LastLayerLaplace(Laplace):
         weights = weights if outputs is None else weights / outputs[:, None]
         return evidence_prior([self._curvature["eigenvalues"]], [weights], self._prior_unit(units))
 
-    def _posterior(self, prior: float) -> tuple[Constants, Constants]:
+    def _posterior(self, prior: float, *, drawing: bool = True) -> tuple[Constants, Constants]:
         """What a prediction needs under this prior, and the units. The latest is kept."""
         prepared = self._prepared
-        if prepared is None or prepared[0] != prior:
-            size = self._layer.in_features
-            posterior = STRUCTURES[self.structure].posterior(self._curvature, prior, size)
+        if prepared is None or prepared[0] != (prior, self.temperature):
+            size, square = self._layer.in_features, self.temperature**2  # which divides Σ
+            scaled = Constants(
+                self._curvature | {"eigenvalues": square * self._curvature["eigenvalues"]}
+            )
+            posterior = STRUCTURES[self.structure].posterior(scaled, square * prior, size, drawing)
             units = {"outputs": self._output_units, "columns": self._column_units}
             known = Constants({name: unit for name, unit in units.items() if unit is not None})
-            prepared = self._prepared = prior, posterior, known
+            prepared = self._prepared = (prior, self.temperature), posterior, known
         return prepared[1:]
 
     def _gaussian(self, features: Tensor, mean: Tensor, prior: float) -> Gaussian:
         posterior, units = self._posterior(prior)
         if self._column_units is not None:
             features = working(features) / units.like("columns", working(features))
-        found = STRUCTURES[self.structure].gaussian(
-            posterior, features, mean, self._curvature, prior
-        )
+        mean = mean if self.temperature == 1 else result(mean) / self.temperature
+        found = STRUCTURES[self.structure].gaussian(posterior, features, mean, self._curvature)
         if self._output_units is None:
             return found
         return Gaussian(mean, found.variance * units.like("outputs", found.variance).square())

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from rgpr._core import progress
 from rgpr._core.arguments import positive
 from rgpr._core.likelihoods import class_logits
+from rgpr._core.outputs import Gaussian, Outputs
 from rgpr._core.precision import double
 from rgpr._data import batches
 from rgpr._data.nested import Inputs
@@ -20,7 +21,6 @@ from rgpr.posteriors import noise
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.scoring import Cached
 from rgpr.posteriors.table_units import TableUnits
-from rgpr.prediction import Gaussian, Outputs
 
 _PRIORS = [10 ** (step / 2) for step in range(16, -9, -1)]  # 1e8 down to 1e-4
 
@@ -36,7 +36,9 @@ class Laplace(BaseMethod):
     """
 
     thread_safe = True
-    remedy = "the prior is too wide. Call tune(validation) on it, or raise its prior_precision"
+    remedy: str | None = (
+        "the prior is too wide. Call tune(validation) on it, or raise its prior_precision"
+    )
     _STATE = (*BaseMethod._STATE, "_given_prior", "_prior", "_curvature_noise")
     _curvature_noise: Tensor | None = None  # the noise that H was computed with
 
@@ -58,23 +60,13 @@ class Laplace(BaseMethod):
     _prior: float | None
     _given_prior: float | None
 
-    def learn(self, data: batches.Data) -> None:
-        """Estimate the noise of a regression, accumulate H, and choose τ."""
-        units = None
-        if self.likelihood == "regression":
-            residuals = self._residuals(data)
-            self._noise_std = self._curvature_noise = residuals.size
-            units = None if self._given_prior else residuals.units
-        self._learn_curvature(data, units)
-        self._prior = self._given_prior or self._default_prior(units)
-
     def plain_outputs(self, x: Inputs, outputs: Outputs) -> Tensor:
         """A Gaussian's mean is the network's own output."""
         return outputs.mean if isinstance(outputs, Gaussian) else super().plain_outputs(x, outputs)
 
-    @abstractmethod
-    def _learn_curvature(self, data: batches.Data, units: Tensor | None) -> None:
-        """Accumulate H. A regression without a given prior has the targets' `units`."""
+    def settings(self) -> object:
+        """The prior can be assigned."""
+        return super().settings(), self._prior
 
     @abstractmethod
     def _scale_curvature(self, shares: Tensor) -> None:
@@ -133,9 +125,6 @@ class Laplace(BaseMethod):
             return precision, torch.zeros_like(outputs)
         probs = class_logits(outputs).softmax(dim=1)[:, -outputs.shape[1] :]
         return probs, probs
-
-    def _reads_once(self) -> bool:
-        return self.likelihood == "classification"
 
 
 def evidence_prior(

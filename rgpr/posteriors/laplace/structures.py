@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgpr._core.constants import Constants
+from rgpr._core.outputs import Gaussian, Summarised
 from rgpr._core.precision import MODE, double, eigen, pieces, working
-from rgpr.prediction import Gaussian, Summarised
 
 _FULL_LIMIT = 8192  # weights
 _KRONECKER_LIMIT = 16_384  # outputs
@@ -79,27 +79,26 @@ class Kronecker:
         return Constants(curvature | {"eigenvalues": values, "output_basis": identity})
 
     @staticmethod
-    def posterior(curvature: Constants, prior: float, size: int) -> Constants:
-        """The variance of each logit, and of each less their mean, is linear in φ's squares."""
+    def posterior(curvature: Constants, prior: float, size: int, drawing: bool) -> Constants:
+        """The variance of each logit, and of each less their mean, is linear in φ's squares.
+
+        So is that along each of the output factor's eigenvectors, which only `drawing` needs.
+        """
         basis, inverse = curvature["output_basis"], (curvature["eigenvalues"] + prior).reciprocal()
         centred = basis - basis.mean(dim=0) if len(basis) > 1 else basis
-        variances = torch.cat([basis.square() @ inverse, centred.square() @ inverse])
+        variances = torch.cat(
+            [basis.square() @ inverse, centred.square() @ inverse, *[inverse] * drawing]
+        )
         return Constants({"input_basis": curvature["input_basis"]} | _by_feature(variances, size))
 
     @staticmethod
     def gaussian(
-        posterior: Constants, features: Tensor, mean: Tensor, curvature: Constants, prior: float
+        posterior: Constants, features: Tensor, mean: Tensor, curvature: Constants
     ) -> Gaussian:
         """The covariance is diagonal in the output factor's eigenbasis."""
         projected = posterior.multiply(working(features), "input_basis")
-        squares = projected * projected
-
-        def whole() -> Gaussian:
-            inverse = (curvature["eigenvalues"] + prior).reciprocal()
-            spectrum = _apply(Constants(_by_feature(inverse, squares.shape[1])), double(squares))
-            return Gaussian(mean, spectrum, basis=curvature["output_basis"])
-
-        return Summarised(mean, _apply(posterior, squares), whole)
+        basis = None if MODE.shipped else curvature["output_basis"]
+        return Summarised(mean, _apply(posterior, projected * projected), basis)
 
 
 class Diagonal:
@@ -126,7 +125,7 @@ class Diagonal:
         return Constants({"eigenvalues": factors[:, None] * curvature["eigenvalues"]})
 
     @staticmethod
-    def posterior(curvature: Constants, prior: float, size: int) -> Constants:
+    def posterior(curvature: Constants, prior: float, size: int, drawing: bool) -> Constants:
         """Each weight's variance."""
         return Constants(_by_feature((curvature["eigenvalues"] + prior).reciprocal(), size))
 
@@ -166,6 +165,8 @@ class Full:
     @staticmethod
     def scaled(curvature: Constants, factors: Tensor) -> Constants:
         """A regression's H, whose outputs are independent, with each one's share multiplied."""
+        if len(factors) == 1:
+            return Constants(curvature | {"eigenvalues": factors * curvature["eigenvalues"]})
         root = (
             curvature["basis"]
             * (factors[:, None, None] * curvature["eigenvalues"].flatten()).sqrt()
@@ -173,7 +174,7 @@ class Full:
         return Full.decompose([torch.tensordot(root, root, dims=([2], [2]))], 0, False)
 
     @staticmethod
-    def posterior(curvature: Constants, prior: float, size: int) -> Constants:
+    def posterior(curvature: Constants, prior: float, size: int, drawing: bool) -> Constants:
         """A root of the weights' covariance, as (features, outputs · eigenvectors)."""
         root = curvature["basis"] * (curvature["eigenvalues"].flatten() + prior).rsqrt()
         return Constants({"root": root.transpose(0, 1).flatten(1)})

@@ -1,14 +1,14 @@
 """What every tap space does.
 
 It works in two steps, because the predicted class comes last: `read` runs on a tap's activations
-inside the forward pass, and `terms` or `total` afterwards.
+inside the forward pass, and `terms` or `scores` afterwards.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,6 +20,14 @@ from rgpr.residual.taps import Tap
 from rgpr.residual.views import Activations
 
 _ALIKE = 10  # an image's channels share a unit if their spreads differ by less than this factor
+
+
+class Scores(NamedTuple):
+    """What the taps say of one batch."""
+
+    residual: Tensor  # (n, 1)
+    by_tap: Tensor | None = None  # (n, taps)
+    novelty: Tensor | None = None  # (n,), if the space has a score of its own
 
 
 class Statistics:
@@ -77,6 +85,11 @@ class Space(ABC):
         self, taps: Sequence[Tap], constants: Sequence[Constants], variances: Sequence[float]
     ) -> None: ...
 
+    @classmethod
+    def learners(cls, taps: Sequence[Tap]) -> list[Statistics]:
+        """For each tap."""
+        return [cls.statistics(tap) for tap in taps]
+
     @abstractmethod
     def read(self, index: int, h: Activations) -> Tensor:
         """A new tensor (n, ...) with all that is needed of one tap."""
@@ -85,9 +98,12 @@ class Space(ABC):
         """σₗ²·k(hₗ, hₗ) for each tap, (n, taps)."""
         return torch.cat(parts, dim=1)
 
-    def total(self, parts: list[Tensor], predicted: Tensor | None) -> Tensor:
-        """Their sum, (n, 1)."""
-        return self.terms(parts, predicted).sum(dim=1, keepdim=True)
+    def scores(
+        self, parts: list[Tensor], predicted: Tensor | None, mean: Tensor, *, by_tap: bool
+    ) -> Scores:
+        """Their sum. `mean` has the base's mean outputs."""
+        terms = self.terms(parts, predicted)
+        return Scores(terms.sum(dim=1, keepdim=True), terms)
 
 
 def wrong_size(tap: Tap, found: int, fitted: int) -> TapError:

@@ -1,0 +1,47 @@
+"""Ranks among held-out scores (Vovk, Gammerman and Shafer, 2005).
+
+If a new row and the m held-out rows come from one distribution, its score is equally likely to take
+any of the m + 1 ranks. Every level follows from that alone. A tie counts in the row's favour, so
+ties can only make a decision more cautious.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+
+import torch
+from torch import Tensor
+
+from rgpr._core.constants import Constants
+from rgpr._core.precision import MODE
+
+
+def calibration(novelty: Tensor, misfit: Tensor) -> Constants:
+    """What is kept of the held-out rows: each score, sorted."""
+    return Constants({"novelty": novelty.sort().values, "misfit": misfit.sort(dim=0).values})
+
+
+def p_values(held_out: Constants, novelty: Tensor) -> Tensor:
+    """The share of the held-out rows, and the row itself, that are at least as novel."""
+    scores = held_out.like("novelty", novelty)
+    if MODE.shipped:  # ONNX cannot search
+        below = (scores < novelty[:, None]).sum(dim=1)
+    else:
+        below = torch.searchsorted(scores, novelty.contiguous())
+    return (len(scores) + 1 - below).to(novelty.dtype) / (len(scores) + 1)
+
+
+def threshold(held_out: Constants, level: float) -> Tensor:
+    """The misfit that a new row's true target stays within, with at least this probability."""
+    if isinstance(level, bool) or not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
+        raise ValueError(f"level must be a share between 0 and 1, such as 0.9, not {level!r}.")
+    scores = held_out["misfit"]
+    rank = max(1, math.ceil((len(scores) + 1) * level - 1e-9))
+    if rank > len(scores):
+        raise ValueError(
+            f"A level of {level:g} needs at least {math.ceil(level / (1 - level) - 1e-9):,} "
+            f"held-out rows, and the model was calibrated on {len(scores):,}. Lower the level, or "
+            "calibrate on more rows; rgpr.fit takes half of its validation rows for that."
+        )
+    return scores[rank - 1]

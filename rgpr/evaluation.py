@@ -1,0 +1,210 @@
+"""`rgpr.evaluate`: whether a model helps on your own data, beside the usual simple rivals."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rgpr import metrics
+from rgpr._core import progress
+from rgpr._core.likelihoods import class_logits, gaussian_nll
+from rgpr._core.precision import result
+from rgpr._data import batches
+from rgpr._data.nested import Inputs
+from rgpr._network.hooks import Site
+from rgpr._network.masks import Masking
+from rgpr._network.modes import Evaluating
+from rgpr._network.running import features_and_outputs, forward
+from rgpr._network.tracing import trace
+from rgpr.posteriors.model import Model
+from rgpr.prediction import Prediction, doubt
+
+_NEIGHBOUR = 10  # kNN's k
+_PLAIN_NUMBERS = ("NLL", "Brier", "RMSE", "set size", "width")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Scores that print as a table. `pandas.DataFrame(evaluation.scores).T` is that table too.
+
+    Attributes:
+        scores: {score: {method: value}}, with shares as fractions. The methods are "model", and
+            for the plain network "softmax" (in a regression "network"), "energy" and "kNN".
+        notes: Sentences on how to read them.
+    """
+
+    scores: dict[str, dict[str, float]]
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        """The table, as text."""
+        rows = self._cells()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = (
+            "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+            for name, *cells in rows
+        )
+        return "\n".join([*map(str.rstrip, lines), *self.notes])
+
+    def _repr_html_(self) -> str:
+        (_, *methods), *rows = ([html.escape(cell) for cell in row] for row in self._cells())
+        head = "".join(f"<th>{name}</th>" for name in ["", *methods])
+        body = "".join(
+            f"<tr><th>{name}</th><td>{'</td><td>'.join(cells)}</td></tr>" for name, *cells in rows
+        )
+        notes = html.escape(" ".join(self.notes))
+        parts = f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody>"
+        return f'<table class="dataframe">{parts}</table><p>{notes}</p>'
+
+    def _cells(self) -> list[list[str]]:
+        methods = list(dict.fromkeys(name for row in self.scores.values() for name in row))
+        rows = [["", *methods]]
+        for score, values in self.scores.items():
+            form = "{:#.3g}" if score.startswith(_PLAIN_NUMBERS) else "{:.1%}"
+            rows.append([score, *(form.format(values[m]) if m in values else "" for m in methods)])
+        return rows
+
+
+class _Seen(NamedTuple):
+    prediction: Prediction
+    outputs: Tensor | None  # the plain network's
+    features: Tensor | None  # at unit length
+    targets: Tensor | None
+
+
+def evaluate(
+    model: Model,
+    test: batches.Data,
+    outliers: Mapping[str, batches.Data] | None = None,
+    *,
+    train: batches.Data | None = None,
+    level: float = 0.9,
+) -> Evaluation:
+    """Score a model on test data, and its `novelty` on outliers, beside the plain network.
+
+    Args:
+        model: Any fitted model.
+        test: Inliers with targets, which it was not fitted, tuned or calibrated on.
+        outliers: Sets of inputs that it should find novel, by name.
+        train: The rows among which kNN looks for neighbours. By default the other test rows.
+        level: Of the sets or intervals of a calibrated model.
+    """
+    if not isinstance(model, Model):
+        raise TypeError(
+            f"evaluate takes a fitted model, as from rgpr.fit, not a {type(model).__name__}."
+        )
+    if outliers is not None and not (isinstance(outliers, Mapping) and "input_ids" not in outliers):
+        raise TypeError('outliers must name each set, as in outliers={"noise": data}.')
+    model.require_ready("evaluate()")
+    with Evaluating(*model.intake.networks), progress.Task("Evaluating"):
+        plain = _Plain(model)
+        inliers = _see(model, plain, model.intake.examples(test))
+        scores, notes = _on_inliers(inliers, level), []
+        bank = inliers.features
+        if outliers and train is not None:
+            passes = [plain(x)[1] for x in model.intake.inputs(train)]
+            bank = (
+                None if bank is None else torch.cat([each for each in passes if each is not None])
+            )
+        usual = _novelties(inliers, bank, among=train is None) if outliers else {}
+        for name, data in (outliers or {}).items():
+            seen = _see(model, plain, ((x, None) for x in model.intake.inputs(data)))
+            found = _novelties(seen, bank, among=False)
+            for title, score in {"AUROC": metrics.auroc, "FPR@95": metrics.fpr95}.items():
+                scores[f"{title}, {name}"] = {m: score(-usual[m], -found[m]) for m in found}
+    if outliers:
+        notes.append("AUROC: how often an outlier looks more novel than an inlier; 50% is chance.")
+        notes.append("FPR@95: the outliers let through when 95% of inliers are; lower is better.")
+    if "kNN" in usual and train is None:
+        notes.append("kNN looks among the other test rows. Pass train= to use the training rows.")
+    return Evaluation(scores, notes)
+
+
+def classifier_scores(probs: Tensor, labels: Tensor) -> dict[str, float]:
+    """The usual scores of class probabilities on labelled data."""
+    scores = {
+        "accuracy": metrics.accuracy,
+        "NLL": metrics.nll,
+        "ECE": metrics.ece,
+        "Brier": metrics.brier,
+    }
+    return {name: score(probs, labels) for name, score in scores.items()}
+
+
+def _see(model: Model, plain: _Plain, examples: Iterator[tuple[Inputs, Tensor | None]]) -> _Seen:
+    rows: list[tuple[Tensor | None, ...]] = []
+
+    def inputs() -> Iterator[Inputs]:
+        for x, y in examples:
+            rows.append((*plain(x), y))
+            yield x
+
+    prediction = model.predict_on(inputs())
+    columns = ([each for each in column if each is not None] for column in zip(*rows, strict=True))
+    return _Seen(prediction, *(torch.cat(column) if column else None for column in columns))
+
+
+class _Plain:
+    """Gives the user's network's outputs and unit-length features, as far as there are any."""
+
+    def __init__(self, model: Model) -> None:
+        self._networks, self._sites = model.intake.networks[:1], list[Site | None]()
+
+    def __call__(self, x: Inputs) -> tuple[Tensor | None, Tensor | None]:
+        if not self._networks:
+            return None, None
+        (network,) = self._networks
+        with Masking(lambda *_: None):  # a network for MC dropout may keep that on
+            self._sites = self._sites or [trace(network, x).features]
+            if self._sites[0] is None:
+                return result(forward(network, x)), None
+            features, outputs = features_and_outputs(network, self._sites[0], x)
+        return result(outputs), functional.normalize(result(features)).float().nan_to_num(0)
+
+
+def _on_inliers(seen: _Seen, level: float) -> dict[str, dict[str, float]]:
+    found, outputs, _, y = seen
+    assert y is not None
+    calibrated = hasattr(found, "p_value")
+    if y.is_floating_point():
+        total = found.variance + found.noise_std.square()
+        scores = {"RMSE": {"model": _rms(found.mean - y)}}
+        scores["RMSE"] |= {} if outputs is None else {"network": _rms(outputs - y)}
+        scores["NLL"] = {"model": gaussian_nll(y, found.mean, total).item()}
+    else:
+        probs = {"model": found.probs}
+        probs |= {} if outputs is None else {"softmax": class_logits(outputs).softmax(dim=1)}
+        each = {method: classifier_scores(p, y) for method, p in probs.items()}
+        scores = {name: {method: each[method][name] for method in each} for name in each["model"]}
+    if calibrated and y.is_floating_point():
+        lower, upper = found.interval(level)
+        extras = {"coverage": (lower <= y) & (y <= upper), "width": upper - lower}
+    elif calibrated:
+        sets = found.sets(level)
+        extras = {"coverage": sets.gather(1, y[:, None]), "set size": sets.sum(dim=1)}
+    for name, values in extras.items() if calibrated else ():
+        scores[f"{name} at {100 * level:g}%"] = {"model": values.double().mean().item()}
+    return scores
+
+
+def _novelties(seen: _Seen, bank: Tensor | None, *, among: bool) -> dict[str, Tensor]:
+    """Each method's score. If the rows are `among` the bank's, each is not its own neighbour."""
+    found = {"model": seen.prediction.novelty}
+    if seen.outputs is not None and hasattr(seen.prediction, "probs"):
+        logits = class_logits(seen.outputs).nan_to_num(0)
+        found |= {"softmax": doubt(logits.softmax(dim=1)), "energy": -logits.logsumexp(dim=1)}
+    if seen.features is not None and bank is not None and len(bank) > 1:
+        k = min(_NEIGHBOUR, len(bank) - 1) + among
+        nearest = ((rows @ bank.T).topk(k).values[:, -1] for rows in seen.features.split(256))
+        found["kNN"] = -torch.cat([*nearest])
+    return found
+
+
+def _rms(errors: Tensor) -> float:
+    return errors.square().mean().sqrt().item()

@@ -1,0 +1,138 @@
+"""Test images under 19 kinds of corruption, each at five severities.
+
+The kinds are those of CIFAR-10-C (Hendrycks and Dietterich, 2019). Unless that data set is in the
+data folder, they are imitated here with torchvision, so the images are not the official ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torchvision.transforms import v2
+
+from rgpr._network.training import seeded
+from rgpr.experiments import environment
+from rgpr.paper.data.datasets import Pair, Splits
+
+SEVERITIES = (1, 2, 3, 4, 5)
+_OFFICIAL_ROWS = 10_000
+
+
+def _blur(x: Tensor, sigma: float) -> Tensor:
+    return torch.as_tensor(v2.functional.gaussian_blur(x, [9, 9], [sigma, sigma]))
+
+
+def _filtered(x: Tensor, kernel: Tensor) -> Tensor:
+    planes = functional.pad(x.flatten(0, 1)[:, None], [len(kernel) // 2] * 4, mode="reflect")
+    return functional.conv2d(planes, (kernel / kernel.sum())[None, None]).view_as(x)
+
+
+def _disk(radius: float) -> Tensor:
+    line = torch.arange(-3.0, 4.0)
+    return (radius + 0.5 - line.hypot(line[:, None])).clamp(0, 1)
+
+
+def _field(x: Tensor, cells: int) -> Tensor:
+    """A random pattern of that many cells across, with mean 0 and deviation 1."""
+    coarse = torch.randn(len(x), 1, cells, cells)
+    return functional.interpolate(coarse, x.shape[-2:], mode="bicubic")
+
+
+def _warped(x: Tensor, pixels: float, cells: int) -> Tensor:
+    same = functional.affine_grid(torch.eye(2, 3).expand(len(x), 2, 3), [*x.shape], False)
+    shifts = torch.cat([_field(x, cells), _field(x, cells)], dim=1).permute(0, 2, 3, 1)
+    grid = same + 2 * pixels / x.shape[-1] * shifts
+    return functional.grid_sample(x, grid, padding_mode="reflection", align_corners=False)
+
+
+def _zoomed(x: Tensor, most: float) -> Tensor:
+    bilinear = v2.InterpolationMode.BILINEAR
+    scales = torch.linspace(1, most, 6).tolist()
+    views = [v2.functional.affine(x, 0, [0, 0], s, [0, 0], bilinear) for s in scales]
+    return torch.stack(views).mean(dim=0)
+
+
+def _pixelated(x: Tensor, share: float) -> Tensor:
+    small = functional.adaptive_avg_pool2d(x, round(share * x.shape[-1]))
+    return functional.interpolate(small, x.shape[-2:], mode="nearest-exact")
+
+
+def _flakes(x: Tensor, share: float) -> Tensor:
+    return 3 * _filtered((torch.rand_like(x[:, :1]) < share).float(), torch.eye(5))
+
+
+def _jpeg(x: Tensor, quality: int) -> Tensor:
+    return torch.as_tensor(v2.functional.jpeg((255 * x).round().byte(), quality)) / 255
+
+
+# Each takes the images and the severity, from 1 to 5.
+KINDS: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "gaussian_noise": lambda x, s: x + (0.025 + 0.015 * s) * torch.randn_like(x),
+    "shot_noise": lambda x, s: torch.poisson(x * 900 / 1.8**s) * 1.8**s / 900,
+    "impulse_noise": lambda x, s: x.where(
+        torch.rand_like(x) > 0.014 * s, torch.rand_like(x).round()
+    ),
+    "speckle_noise": lambda x, s: x * (1 + (0.025 + 0.035 * s) * torch.randn_like(x)),
+    "gaussian_blur": lambda x, s: _blur(x, 0.25 + 0.15 * s),
+    "defocus_blur": lambda x, s: _filtered(x, _disk(0.4 + 0.25 * s)),
+    "glass_blur": lambda x, s: _blur(_warped(x, 0.3 + 0.15 * s, x.shape[-1]), 0.4),
+    "motion_blur": lambda x, s: _filtered(
+        x, torch.eye(9) * (1 + 0.5 * s - torch.arange(-4, 5).abs()).clamp(0, 1)
+    ),
+    "zoom_blur": lambda x, s: _zoomed(x, 1 + 0.05 * s),
+    "snow": lambda x, s: x.lerp(torch.ones(()), 0.05 * s) + _flakes(x, 0.01 * s),
+    "frost": lambda x, s: x.lerp(0.75 + 0.15 * (_field(x, 6) + _field(x, 20)), 0.1 + 0.07 * s),
+    "fog": lambda x, s: x.lerp(0.6 + 0.2 * _field(x, 3), 0.12 * s),
+    "spatter": lambda x, s: x.lerp(
+        torch.tensor(0.2), (3 * _field(x, 12) - 6.5 + 0.7 * s).clamp(0, 1)
+    ),
+    "brightness": lambda x, s: x + 0.06 * s,
+    "contrast": lambda x, s: x.lerp(x.mean(dim=(2, 3), keepdim=True), 0.1 + 0.15 * s),
+    "saturate": lambda x, s: v2.functional.adjust_saturation(x, [0.3, 0.1, 1.5, 2, 3][s - 1]),
+    "elastic_transform": lambda x, s: _warped(x, 0.3 + 0.25 * s, 6),
+    "pixelate": lambda x, s: _pixelated(x, 1 - 0.08 * s),
+    "jpeg_compression": lambda x, s: _jpeg(x, 90 - 10 * s),
+}
+
+
+def source(data: Splits) -> str:
+    """What `shifted` gives for these data, in words."""
+    official = f"CIFAR-{data.outputs}-C"
+    if data.name.startswith("cifar") and (environment.data_folder() / official).is_dir():
+        return official
+    return "corruptions made with torchvision, not the official CIFAR-10-C"
+
+
+def shifted(data: Splits, rows: int, severity: int, seed: int) -> Iterator[tuple[str, Pair]]:
+    """For each kind, `rows` test images at that severity; the same ones at every severity."""
+    folder = environment.data_folder() / source(data)
+    for number, (name, corrupt) in enumerate(KINDS.items()):
+        with seeded(seed, number):
+            if folder.is_dir():
+                x, y = _official(name, data, rows, severity)
+            else:
+                chosen = torch.randperm(len(data.test[0]))[:rows]
+                x, y = (part[chosen] for part in data.test)
+                x = (255 * corrupt(x, severity).clamp(0, 1)).round() / 255
+        yield name, (x, y)
+
+
+def _official(name: str, data: Splits, rows: int, severity: int) -> Pair:
+    """Without its first rows, whose originals are the validation set."""
+    folder, skipped = environment.data_folder() / source(data), len(data.validation[0])
+    chosen = skipped + torch.randperm(_OFFICIAL_ROWS - skipped)[:rows].numpy()
+    found = []
+    for path in (folder / f"{name}.npy", folder / "labels.npy"):
+        try:
+            stored = np.load(path, mmap_mode="r", allow_pickle=False)
+            found.append(torch.tensor(stored[chosen + (severity - 1) * _OFFICIAL_ROWS]))
+        except (OSError, ValueError, IndexError, EOFError) as error:
+            raise ValueError(
+                f"{path} is missing or truncated ({error}). Unpack {folder.name} again, or remove "
+                "that folder to use imitated corruptions."
+            ) from error
+    return found[0].permute(0, 3, 1, 2) / 255, found[1].long()

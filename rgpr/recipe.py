@@ -1,0 +1,178 @@
+"""`rgpr.fit`: the best that this project knows, in one call and one pass over the data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rgpr._core import progress
+from rgpr._core.arguments import count
+from rgpr._core.outputs import probit
+from rgpr._core.precision import result, widening
+from rgpr._data import batches
+from rgpr._data.nested import Inputs
+from rgpr._network.copies import duplicate
+from rgpr._network.hooks import Site
+from rgpr._network.modes import Evaluating
+from rgpr._network.running import features_and_outputs, forward
+from rgpr._network.tracing import trace
+from rgpr.posteriors.base import BaseMethod
+from rgpr.posteriors.laplace.last_layer import LastLayerLaplace
+from rgpr.posteriors.point import PointEstimate
+from rgpr.posteriors.temperature import TemperatureScaling
+from rgpr.prediction import Prediction
+from rgpr.residual.model import RGPR
+from rgpr.residual.reading import Reader
+from rgpr.residual.spaces.radial import Radial
+from rgpr.residual.taps import plan
+from rgpr.residual.term import Learner, predicted_class
+from rgpr.residual.tuning import Tapped
+
+_FEWEST_ROWS = 10  # for validation
+_KRONECKER = 4096  # features or outputs, up to which their factors are decomposed
+
+
+class _Rows(NamedTuple):
+    """What is kept of the validation data, so that the network runs once."""
+
+    features: Tensor  # what the last part of the network reads
+    measures: Tensor
+    targets: Tensor
+
+
+def fit(
+    network: nn.Module,
+    train: batches.Data,
+    validation: batches.Data,
+    likelihood: str = "classification",
+    *,
+    layers: Sequence[str] | None = None,
+    seed: int = 0,
+) -> RGPR:
+    """A tuned and calibrated RGPR with radial taps, this project's extension of the paper.
+
+    Its base is last-layer Laplace, with a prior and a temperature chosen together; or the
+    temperature alone if the network does not end in a linear layer. A regression takes its noise
+    from the validation data. No outliers are needed, and the network is left as it was.
+
+    Args:
+        network: A trained network that returns logits or regression outputs.
+        train: Its training data, with targets. They pass through it once.
+        validation: Data with targets that it was not trained on. Half of the rows tune the model,
+            and the other half calibrate it. A few hundred will do, and 2,000 are plenty.
+        likelihood: "classification" or "regression".
+        layers: The taps, as for `RGPR`.
+        seed: Decides which validation rows do which.
+    """
+    point = PointEstimate(network, likelihood)
+    network, intake = point.network, point.intake
+    layers, seed = RGPR(point, layers).layers, count("seed", seed, minimum=0)
+    with Evaluating(network), progress.Task("Fitting"):
+        examples, held_out = intake.examples(train), intake.examples(validation)
+        first = [next(examples), next(held_out)]  # a mistake in either shows before the long pass
+        traced, taps = trace(network, first[0][0]), plan(network, first[0][0], layers)
+        head, learner = (
+            traced.features if traced.ends_linearly else None,
+            Learner(taps, Radial, point),
+        )
+
+        # The base is fitted to the last part alone, on features from the pass that feeds the taps.
+        def features(data: Iterator[tuple[Inputs, Tensor]]) -> Iterator[tuple[Tensor, Tensor]]:
+            for x, y in data:
+                seen: list[Tensor] = []
+                learner.add(x, partial(_run, network, head, seen))
+                yield seen[-1], y
+
+        last_part = _base(network, head, likelihood)
+        last_part.fit(features(chain([first.pop(0)], examples)))
+        constants, reader = learner.constants(), Reader(taps)
+        space = Radial(taps.taps, constants, [0.0])
+
+        def measured(x: Inputs) -> tuple[Tensor, Tensor]:
+            seen: list[Tensor] = []
+            outputs, parts = reader.during(
+                partial(_run, network, head, seen), x, network, space.read
+            )
+            return seen[-1].clone(), result(
+                space.terms(parts, predicted_class(outputs, point, True))
+            )
+
+        passes = [
+            (*widening(partial(measured, x), lambda found: found[1])[0], y)
+            for x, y in chain([first.pop()], held_out)
+        ]
+        tuning, calibration = _halves(_Rows(*map(torch.cat, zip(*passes, strict=True))), seed)
+        intake.finite(torch.cat([tuning.measures, calibration.measures]))
+
+        last_part = _tuned(last_part, (tuning.features, tuning.targets))
+        model = RGPR(last_part.moved_onto(intake, traced), layers, taps="radial")
+        outputs, noise = last_part.outputs(tuning.features, None, 0), last_part.noise_std
+        tapped = Tapped.of([(outputs, tuning.measures)], tuning.targets, noise)
+        space = model.adopt(taps, constants, tapped)
+        model.calibrate_on(
+            _predict(last_part, space, calibration, tapped.shares), calibration.targets
+        )
+    return model
+
+
+def _run(network: nn.Module, head: Site | None, seen: list[Tensor], x: Inputs) -> Tensor:
+    """One pass. What the last part reads goes to `seen`: the features, or else the outputs."""
+    found = [forward(network, x)] if head is None else features_and_outputs(network, head, x)
+    seen.append(found[0])
+    return found[-1]
+
+
+def _base(network: nn.Module, head: Site | None, likelihood: str) -> BaseMethod:
+    if head is None:
+        return PointEstimate(_Outputs(), likelihood)
+    layer = duplicate(network.get_submodule(head.module))
+    assert isinstance(layer, nn.Linear)
+    structure = "kron" if max(layer.weight.shape) <= _KRONECKER else "diag"
+    base = LastLayerLaplace(layer, likelihood, structure=structure)
+    base.remedy = None  # no warning about a prior that is about to be tuned
+    return base
+
+
+class _Outputs(nn.Identity):
+    """The last part of a network that does not end in a linear layer: nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("precision", torch.zeros(0, dtype=torch.float64))
+
+
+def _tuned(base: BaseMethod, rows: tuple[Tensor, Tensor]) -> BaseMethod:
+    if base.likelihood == "regression":
+        return base.tune(rows)
+    if not isinstance(base, LastLayerLaplace):
+        return TemperatureScaling(base.network).fit(rows)
+    base.tune_with_temperature(rows)
+    return base
+
+
+def _halves(rows: _Rows, seed: int) -> tuple[_Rows, _Rows]:
+    size = len(rows.targets)
+    if size < _FEWEST_ROWS:
+        raise ValueError(
+            f"rgpr.fit needs at least {_FEWEST_ROWS} validation rows, and got {size}. Half of them "
+            "tune the model and half calibrate it, so a few hundred are better."
+        )
+    order = torch.randperm(size, generator=torch.Generator().manual_seed(seed))
+    first, second = (_Rows(*(each[half] for each in rows)) for half in order.tensor_split(2))
+    return first, second
+
+
+def _predict(base: BaseMethod, space: Radial, rows: _Rows, shares: Tensor) -> Prediction:
+    """What the whole model would predict for these rows."""
+    outputs, noise = base.outputs(rows.features, None, 0), base.noise_std
+    residual, _, novelty = space.scored(
+        space.split(rows.measures), outputs.mean if noise is None else None
+    )
+    probs = probit(outputs, residual) if noise is None else None
+    variance = outputs.variance + residual * shares
+    return Prediction(outputs.mean, variance, residual[:, 0], probs, noise, {}, novelty)
