@@ -1,6 +1,9 @@
 # Needs Python 3.11 or later. To choose one: make test PYTHON=python3.12
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests run side by side, each on one thread: on a few cores that is far faster than threads.
+JOBS ?= 2
+PYTEST := OMP_NUM_THREADS=1 TQDM_DISABLE=1 $(BIN)/pytest -n $(JOBS)
 READY := .venv/.installed
 
 .PHONY: report test test-all lint unit nbval nbval-gpu notebooks
@@ -20,10 +23,10 @@ lint: $(READY)
 	$(BIN)/mypy
 
 unit: $(READY)
-	$(BIN)/pytest
+	$(PYTEST) --dist worksteal
 
 nbval: $(READY)
-	TQDM_DISABLE=1 $(BIN)/pytest --nbval-lax --nbval-current-env notebooks
+	$(PYTEST) --dist loadscope --nbval-lax --nbval-current-env notebooks
 
 # The notebooks take CUDA or MPS by themselves if there is one. An empty cache makes them train on it.
 nbval-gpu: $(READY)

@@ -23,6 +23,8 @@
     profile: paper
     dataset: [cifar10, svhn, cifar100]
     architecture: [resnet18, densenet121]
+- notebook: dataset_shift
+  grid: {profile: paper, dataset: cifar10}
 - notebook: uci_regression
   grid:
     profile: paper

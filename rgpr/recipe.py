@@ -33,7 +33,7 @@ from rgpr.residual.taps import plan
 from rgpr.residual.term import Learner, predicted_class
 from rgpr.residual.tuning import Tapped
 
-_FEWEST_ROWS = 10  # for validation
+_FEWEST_ROWS = 2  # for validation
 _KRONECKER = 4096  # features or outputs, up to which their factors are decomposed
 
 

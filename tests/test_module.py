@@ -36,6 +36,7 @@ def assert_agrees(found, prediction, tolerance=1e-4):
             close = {"rtol": 10 * tolerance, "atol": 0.03 if name == "p_value" else 10 * tolerance}
             torch.testing.assert_close(torch.as_tensor(value).double(), expected, **close)
             continue
+        expected = expected.clamp(max=torch.finfo(torch.as_tensor(value).dtype).max)
         # A logit near zero is a difference of large terms, so errors are beside the row's largest.
         scale = expected.abs().amax(dim=1, keepdim=True)
         assert value.shape == expected.shape

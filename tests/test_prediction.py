@@ -8,7 +8,7 @@ from scipy.special import expit
 from scipy.stats import norm
 
 from rgpr import Gaussian, Samples
-from rgpr.prediction import monte_carlo, probit
+from rgpr._core.outputs import monte_carlo, probit
 from tests import cases, dense
 
 

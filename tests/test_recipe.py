@@ -223,7 +223,7 @@ def test_mistakes_are_named():
         model.tune(validation, outliers=train[0])
     with pytest.raises(ValueError, match="share one σ²"):
         model.variance = [1.0, 2.0, 3.0]
-    with pytest.raises(ValueError, match="at least 10 validation rows, and got 4"):
-        rgpr.fit(cases.network(), train, tuple(part[:4] for part in validation))
+    with pytest.raises(ValueError, match="at least 2 validation rows, and got 1"):
+        rgpr.fit(cases.network(), train, tuple(part[:1] for part in validation))
     with pytest.raises(ValueError, match="no targets"):
         rgpr.fit(cases.network(), train, validation[0])

@@ -13,6 +13,7 @@ from rgpr.experiments import environment, parameters
 from rgpr.paper import profiles
 from rgpr.paper.data import datasets
 from rgpr.paper.methods import bases, poster
+from rgpr.paper.networks import public
 
 FOLDERS = ("folder", "outliers", "weights")  # the parameters that name one
 _FILES = ("csv", "predict")
@@ -45,6 +46,9 @@ def check(notebook: str, values: Mapping[str, Any], *, here: bool) -> None:
         datasets.check_images(dataset, profile)
     if notebook == "cnn_gp_calibration":
         poster.recipe(profile, values["architecture"], 0)
+    elif values.get("architecture") in public.FILES:
+        if (dataset, values.get("part")) != ("cifar10", "rivals"):
+            raise ValueError("The public ResNets are for dataset cifar10, with part rivals.")
     elif notebook in ("far_away", "rotated_mnist", "ood_detection"):
         recipe = profiles.named(profile).recipe(dataset, values.get("architecture", "auto"))
         bases.chosen(values.get("methods", "all"), recipe)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from rgpr.paper.claims import far_away, near_data, poster, theory
+from rgpr.paper.claims import aims, far_away, near_data, poster, theory
 from rgpr.paper.claims.verdicts import OURS, PAPER, POSTER, Claim
 
 
@@ -18,7 +18,8 @@ def _place(claim: Claim) -> tuple[int, int, int]:
     return [PAPER, POSTER, OURS].index(claim.source), *place
 
 
-CLAIMS = sorted([*theory.CLAIMS, *far_away.CLAIMS, *near_data.CLAIMS, *poster.CLAIMS], key=_place)
+_PARTS = (theory, far_away, near_data, poster, aims)
+CLAIMS = sorted((claim for part in _PARTS for claim in part.CLAIMS), key=_place)
 _AIMS = {"reproduced": "met", "differs": "missed"}
 
 

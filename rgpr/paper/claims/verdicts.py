@@ -97,6 +97,8 @@ class Claim:
 
 
 _NAMES = TITLES | {"lenet": "LeNet", "resnet18": "ResNet-18", "densenet121": "DenseNet"}
+_NAMES |= {"resnet20": "public ResNet-20", "resnet56": "public ResNet-56"}
+_NAMES |= {"text": "CLINC150, MiniLM", "images": "CIFAR-10, DINOv2"}
 
 
 def _scale(run: Measured) -> str:

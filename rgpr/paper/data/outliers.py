@@ -26,6 +26,12 @@ def paper_table(dataset: str, architecture: str) -> str:
     return "Table 2" if dataset == "cifar10" else "Table 6"
 
 
+def is_near(inliers: str, outliers: str) -> bool:
+    """Whether a set of outliers, by its title, looks much like the inliers, and is not just far."""
+    both_cifar = inliers.startswith("CIFAR") and outliers.startswith("CIFAR")
+    return both_cifar or outliers in (TITLES["emnist_letters"], "out of scope")
+
+
 def tuning_noise(data: Splits, seed: int) -> Tensor:
     """The paper's Noise set made from training images, as many as there are for validation."""
     return synthetic_outliers(data.train[0][: len(data.validation[0])], 2 * seed)

@@ -23,6 +23,7 @@ PALETTE = sns.color_palette("colorblind")
 COLOURS = dict(zip(NAMES, (PALETTE[i] for i in (7, 5, 6, 8, 0, 2, 9, 1, 4, 3)), strict=True))
 COLOURS |= {"CNN": COLOURS["MAP"], "GPDNN": PALETTE[3], "ConvGP": PALETTE[2]}
 COLOURS |= {"CNN+GP (RF)": PALETTE[0], "CNN+GP (SORF)": PALETTE[9]}  # never beside Laplace
+COLOURS |= {"rgpr.fit": PALETTE[3], "RGPR-LL": PALETTE[2], "RGPR-OOD": PALETTE[4]}
 INPUTS = [PALETTE[i] for i in (7, 3, 2)]  # for kinds of input: familiar ones first
 DASHES = {"alone": (3, 2), "RGPR": "", "RGPR, tuned": "", "RGPR, whitened and tuned": (1, 1)}
 
@@ -127,7 +128,7 @@ def detection(results: pd.DataFrame) -> None:
     """Each detector's AUROC on each outlier set, as dots on one line per set."""
     rows = results[results["metric"] == "AUROC"]
     names = [
-        label(*pair).removesuffix(" alone")
+        label(*pair).removesuffix(" alone").strip()
         for pair in zip(rows["method"], rows["variant"], strict=True)
     ]
     rows = rows.assign(detector=names, value=100 * rows["value"])

@@ -12,9 +12,10 @@ from torch import Tensor
 from rgpr import metrics
 from rgpr.evaluation import classifier_scores
 from rgpr.paper import claims
+from rgpr.paper.claims.aims import mean_aurocs
 from rgpr.paper.display.plots import source
 
-_PERCENTAGES = ("accuracy", "MMC", "AUROC", "FPR@95", "ECE", "ERR")
+_PERCENTAGES = ["accuracy", "MMC", "AUROC", "FPR@95", "ECE", "ERR", "coverage", "standard error"]
 
 
 def scores(probs: Tensor, labels: Tensor) -> dict[str, float]:
@@ -59,6 +60,16 @@ def show(
         ours = table.columns.get_level_values("by") == "ours"
         table.loc[table.loc[:, ours].isna().all(axis=1), ours] = "not run"
     _display(table.fillna("").rename_axis(columns=[None] * len(columns)), caption)
+
+
+def detectors(runs: Sequence[pd.DataFrame], kind: str, caption: str) -> None:
+    """Display each detector's mean AUROC on "near" or "far" outliers, with a row for each run."""
+    means = {source(rows[rows["experiment"] == "rivals"]): mean_aurocs(rows) for rows in runs}
+    table = pd.DataFrame({name: 100 * each[kind] for name, each in means.items() if kind in each}).T
+    best = table.eq(table.max(axis=1), axis=0)
+    if len(table):
+        cells = table.map("{:.1f}".format) + best.map({True: " ★", False: ""}.get)
+        _display(cells.rename_axis(columns=None), f"{caption} Mean AUROC in %; ★ is the best.")
 
 
 def heading(results: pd.DataFrame) -> None:

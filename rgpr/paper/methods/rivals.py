@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -11,15 +11,47 @@ import torch
 from torch import Tensor, nn
 
 import rgpr
+from rgpr import metrics
 from rgpr._data import batches
 from rgpr._network.modes import Evaluating
 from rgpr._network.running import features_and_outputs
 from rgpr._network.tracing import trace
+from rgpr.evaluation import classifier_scores
+from rgpr.paper.results import Run
 from rgpr.residual.reading import Reader
 from rgpr.residual.taps import plan
 from rgpr.residual.views import Activations
 
 NAMES = ("Energy", "GEN", "KNN", "NNGuide", "Mahalanobis", "RMD", "MultiMahalanobis", "ViM", "fDBD")
+
+
+def compare(
+    run: Run,
+    model: rgpr.RGPR,
+    rivals: Rivals,
+    validation: batches.Data,
+    test: batches.Data,
+    outliers: Mapping[str, batches.Data],
+) -> dict[str, rgpr.Prediction]:
+    """Record how the model and each rival detect, and its test scores beside a temperature's.
+
+    Returns:
+        The model's prediction for each set of outliers, and for "test set".
+    """
+    record: Callable[..., None] = partial(run.record, "rivals")
+    tempered = rgpr.TemperatureScaling(model.base.network).fit(validation)
+    for name, each in {"Temperature": tempered, "rgpr.fit": model}.items():
+        prediction, labels = each.predict_examples(test)
+        record(name, inputs="test set", **classifier_scores(prediction.probs, labels))
+    predictions = {"test set": prediction}
+    usual = {"rgpr.fit": prediction.novelty} | rivals.novelty(test)
+    for title, data in outliers.items():
+        predictions[title] = model.predict(data)
+        novelty = {"rgpr.fit": predictions[title].novelty} | rivals.novelty(data)
+        for name, scores in novelty.items():
+            auroc, fpr = (score(-usual[name], -scores) for score in (metrics.auroc, metrics.fpr95))
+            record(name, inputs=title, AUROC=auroc, **{"FPR@95": fpr})
+    return predictions
 
 
 class _Seen(NamedTuple):

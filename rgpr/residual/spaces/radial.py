@@ -44,7 +44,7 @@ class Measures(NamedTuple):
 class _Learning(Statistics):
     def __init__(self, tap: Tap, *, last: bool) -> None:
         super().__init__(tap)
-        self._last, self._size = last, 0
+        self._last, self._size, self._least = last, 0, 0.0
         self._scatter: Scatter | None = None
         self._farthest: fence.Farthest | None = None
 
@@ -63,7 +63,8 @@ class _Learning(Statistics):
             self._farthest.add(summary)
         if self._as_it_is:  # a table's columns have units of their own, and so no joint length
             self.note_units(h)
-        self._latest = summary.clone() if self._as_it_is else _direction(summary)
+        self._least = self._least or _least_length(summary)
+        self._latest = summary.clone() if self._as_it_is else _direction(summary, self._least)
 
     def end_batch(self, predicted: Tensor, classes: int) -> None:
         if self._scatter is not None:
@@ -74,17 +75,23 @@ class _Learning(Statistics):
         found |= {} if self._farthest is None else self._farthest.constants()
         if self._scatter is not None:
             found |= self._scatter.within_classes(self.units())
-            found["unit_length"] = torch.tensor(float(not self._as_it_is))
+            found["least_length"] = torch.tensor(0 if self._as_it_is else self._least).double()
         if self._scatter is not None and self._last:
             overall = self._scatter.overall(self.units())
             found |= {f"overall_{name}": value for name, value in overall.items()}
         return Constants(found)
 
 
-def _direction(summary: Tensor) -> Tensor:
+def _least_length(summary: Tensor) -> float:
+    """About a sixteenth of the usual length. Shorter rows fade out, or they would jump at zero."""
+    usual = summary.norm(dim=1).mean().nan_to_num(0, 0).clamp(min=1e-20)
+    return float((usual / 16).log2().round().exp2())
+
+
+def _direction(summary: Tensor, least: float) -> Tensor:
     if summary.shape[1] > _WIDEST:
         summary = summary[:, :: -(-summary.shape[1] // _WIDEST)]
-    return functional.normalize(summary, eps=1e-30)
+    return functional.normalize(summary, eps=least)
 
 
 def last_tap(taps: Sequence[Tap]) -> int:
@@ -116,7 +123,7 @@ class Radial(Space):
         self._sizes = [int(each["size"]) for each in constants]
         self.whitened = [i for i, each in enumerate(constants) if "whitening" in each]
         self.fenced = [i for i, each in enumerate(constants) if "fence_scale" in each]
-        self._unit_length = [bool(each.get("unit_length", False)) for each in constants]
+        self._least = [float(each.get("least_length", 0)) for each in constants]  # 0: as it is
         self._fixed = [Constants(_folded(each)) for each in constants]
         self._scales, self._variance = scales or Constants(), variances[0]
 
@@ -141,7 +148,7 @@ class Radial(Space):
         directions = []
         for index in self.whitened:
             fixed, values = self._fixed[index], parts[index]
-            values = _direction(values) if self._unit_length[index] else values
+            values = _direction(values, self._least[index]) if self._least[index] else values
             centres = fixed.like("centres", values)
             centres = (
                 centres
@@ -169,10 +176,16 @@ class Radial(Space):
         self, parts: list[Tensor], predicted: Tensor | None, mean: Tensor, *, by_tap: bool
     ) -> Scores:
         """The residual and the novelty."""
-        return self.scored(self.measure(parts, predicted), mean if predicted is not None else None)
+        residual, each, novelty = self.scored(
+            self.measure(parts, predicted), mean if predicted is not None else None
+        )
+        if each is None or not by_tap:
+            return Scores(residual, None, novelty)
+        shown = [*self.whitened, *self.fenced]  # a tap shows its direction if it has one
+        return Scores(residual, each[:, [*map(shown.index, range(len(self._taps)))]], novelty)
 
     def scored(self, measures: Measures, logits: Tensor | None) -> Scores:
-        """The same from the measures, and a classifier's mean outputs."""
+        """The same from the measures and a classifier's mean outputs, with every measure scaled."""
         scales = self._scales
         columns = torch.cat([measures.directions, measures.fences], dim=1)
         standard = torch.addcmul(
@@ -192,8 +205,7 @@ class Radial(Space):
             c = torch.addmm(scales.like("c_shift", z), pieces, scales.like("c_weights", z))
             novelty = c.clamp(min=_LEAST_EVIDENCE) + functional.softplus(z - 1, beta=2)
         novelty = novelty.add(beyond.sum(dim=1, keepdim=True), alpha=_PER_FENCE)[:, 0]
-        shown = [*self.whitened, *self.fenced]  # a tap shows its direction if it has one
-        return Scores(residual, standard[:, [*map(shown.index, range(len(self._taps)))]], novelty)
+        return Scores(residual, standard, novelty)
 
 
 def evidence(measures: Measures, outputs: Tensor) -> Tensor:
