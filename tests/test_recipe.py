@@ -45,7 +45,9 @@ def test_one_call_equals_the_public_steps_on_its_two_halves(kind, build):
             for each in (model.base, rgpr.TemperatureScaling(net).fit(tuning), model)
         )
         assert base <= tempered + 1e-6
-        assert whole - base == pytest.approx(min(0.01, 0.05 * base), rel=0.01)
+        p, q = (each.predict(tuning).probs for each in (model.base, model))
+        spent = (whole - base) / min(0.01, 0.05 * base), (p * (p / q).log()).sum(1).mean() / 0.005
+        assert max(spent) == pytest.approx(1, rel=0.01)
 
 
 def test_the_temperature_divides_the_logits_and_their_deviation():

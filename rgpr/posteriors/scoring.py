@@ -88,6 +88,15 @@ class Cached:
             return gaussian_nll(self.targets, self.means[0], self._total(residual))
         return -self.log_probs(residual).gather(1, self.targets[:, None]).mean()
 
+    def cost(self, residual: Tensor) -> Tensor:
+        """By how much `residual` would raise the NLL if the base were right: their divergence."""
+        assert self.targets is not None
+        if self.targets.is_floating_point():
+            ratio = self.variance / self._total(residual)
+            return (ratio - 1 - ratio.log()).sum(dim=1).mean() / 2
+        own = self.log_probs()
+        return (own.exp() * (own - self.log_probs(residual))).sum(dim=1).mean()
+
     def _is_faultless(self) -> bool:
         assert self.targets is not None
         return bool((class_logits(self.means[0]).argmax(dim=1) == self.targets).all())

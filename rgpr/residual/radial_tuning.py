@@ -65,6 +65,9 @@ def _scales(measures: Measures, outputs: Cached, regression: bool) -> Constants:
 def _largest_variance(outputs: Cached, fenced: Tensor, kernel: Tensor, tolerance: float) -> float:
     """The σ² at which the NLL first rises by `tolerance`, or by 5 % of a classifier's.
 
+    A few lucky targets can hide that rise. So the rise that the base itself expects, which needs
+    no targets, is held to half of `tolerance`.
+
     Args:
         outputs: The base's, with targets.
         fenced: The residual at σ² = 0, (n, outputs) or (n, 1).
@@ -77,7 +80,8 @@ def _largest_variance(outputs: Cached, fenced: Tensor, kernel: Tensor, tolerance
     unit = outputs.variance.mean().item() if regression else 1.0
 
     def fits(variance: float) -> bool:
-        return bool(outputs.nll(fenced + variance * kernel) <= limit)
+        added = variance * kernel
+        return bool(outputs.nll(fenced + added) <= limit and outputs.cost(added) <= tolerance / 2)
 
     low = 1e-12 * unit
     while low < 1e6 * unit and fits(10 * low):  # at first it may even lower the NLL
