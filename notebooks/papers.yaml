@@ -24,7 +24,9 @@
     dataset: [cifar10, svhn, cifar100]
     architecture: [resnet18, densenet121]
 - notebook: dataset_shift
-  grid: {profile: paper, dataset: cifar10}
+  grid:
+    profile: paper
+    dataset: [mnist, cifar10, cifar100]
 - notebook: uci_regression
   grid:
     profile: paper
@@ -44,3 +46,21 @@
   grid:
     profile: paper
     dataset: [cifar10, cifar100]
+
+# This project's own aims.
+- notebook: ood_detection
+  grid:
+    profile: paper
+    dataset: cifar10
+    architecture: [resnet20, resnet56]
+    part: rivals
+- notebook: decisions
+  grid:
+    profile: paper
+    dataset: [mnist, cifar10]
+- notebook: transformers
+  grid:
+    profile: paper
+    task: [text, images]
+- notebook: speed
+  grid: {profile: paper}

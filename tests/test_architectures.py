@@ -7,6 +7,7 @@ import torchvision
 from torch import nn
 
 import rgpr
+from rgpr.paper.networks import architectures
 from tests import cases
 
 RESNET = ["maxpool", "layer1", "layer2", "layer3", "layer4"]
@@ -133,3 +134,10 @@ def test_token_inputs_stay_integers():
     y = net(x).argmax(dim=1)
     model = rgpr.RGPR(rgpr.LastLayerLaplace(net).fit((x, y))).fit(x).tune((x, y))
     torch.testing.assert_close(model.predict(x).mean.float(), net(x))
+
+
+def test_joined_channels_are_not_mistaken_for_an_axis_of_the_same_size():
+    # The second block starts with 16 channels on 16 × 16 pixels.
+    net = architectures.densenet121(3, width=4)
+    model = rgpr.RGPR(rgpr.PointEstimate(net), variance=1.0).fit(images(size=32))
+    assert model.layers == ["input", "block1", "block2", "block3", "block4", "features"]

@@ -6,15 +6,19 @@ import sys
 from pathlib import Path
 
 import nbformat
+import onnxruntime
 import pytest
+import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
+import rgpr
 from rgpr import metrics
 from rgpr.paper import settings
 from rgpr.runner.notebooks.catalogue import notebooks
 from tests import cases
 from tests.reruns import assert_cells_can_be_run_again
+from tests.test_module import assert_agrees
 
 NOTEBOOKS = [notebook for name, notebook in notebooks().items() if name != "index"]
 SHORT = ["kernel", "toy_classification", "toy_regression", "uci_regression"]
@@ -84,6 +88,21 @@ def test_the_cnn_gp_example_runs():
     names["train"] = DataLoader(TensorDataset(*cases.data()), batch_size=24, shuffle=True)
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
     assert metrics.accuracy(names["prediction"].probs, cases.data(seed=1)[1]) > 0.8
+
+
+def test_the_examples_on_decisions_and_export_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    docs, names = Path(__file__).parents[1] / "docs", {"rgpr": rgpr, "torch": torch}
+    train, validation, test = (cases.data(seed=seed) for seed in range(3))
+    names |= {"network": cases.network(), "train": train, "validation": validation, "test": test}
+    names |= {"x": test[0], "noise": 9 * torch.randn(50, 4)}
+    for page, start in [("decisions.md", "model = "), ("api.md", "module = ")]:
+        text = (docs / page).read_text(encoding="utf-8")
+        exec(re.search(rf"```python\n({start}.*?)```", text, re.DOTALL)[1], names)
+    assert "AUROC, noise" in capsys.readouterr().out
+    session, x = onnxruntime.InferenceSession("model.onnx"), 1.5 * test[0][:20]
+    found = session.run(None, {session.get_inputs()[0].name: x.numpy()})
+    assert_agrees(dict(zip(names["module"](x), found, strict=True)), names["model"].predict(x))
 
 
 def test_the_readmes_example_runs(tmp_path, monkeypatch):

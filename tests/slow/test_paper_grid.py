@@ -23,7 +23,10 @@ def models():
     for job in JOBS:
         values, name = job.notebook.defaults | job.given, job.notebook.name
         dataset = values.get("dataset", "mnist")
-        if name in ("far_away", "rotated_mnist", "ood_detection"):
+        if (
+            name in ("far_away", "rotated_mnist", "ood_detection")
+            and values.get("part") != "rivals"
+        ):
             recipe = PAPER.recipe(dataset, values.get("architecture", "auto"))
             trained = {"MC dropout", "SWAG", "SVDKL", "BNO"}
             methods = ["MAP", *trained & {*bases.chosen(values.get("methods", "BNO"), recipe)}]
