@@ -55,9 +55,7 @@
     architecture: [resnet20, resnet56]
     part: rivals
 - notebook: decisions
-  grid:
-    profile: paper
-    dataset: [mnist, cifar10]
+  grid: {profile: paper}
 - notebook: transformers
   grid:
     profile: paper

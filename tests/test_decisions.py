@@ -138,3 +138,12 @@ def test_a_regressions_mutual_information_sees_the_correlations():
     )
     found = model.fit((x, torch.tensor([[1.0, 1], [-1, -1]]))).predict(x)  # a noise of 1
     assert found.mutual_information[0] == pytest.approx(math.log(1 + 6) / 2)
+
+
+def test_rounding_breaks_no_tie_where_inputs_take_few_values():
+    x = cases.data(rows=6)[0].repeat(100, 1)
+    data = x, torch.arange(600) % 3
+    data[1][::7] = 0
+    model = rgpr.fit(cases.network(), cases.data(rows=300), data)
+    for p_value in (model.predict(x).p_value, model.module()(x)["p_value"]):
+        assert p_value.min() > 0.1  # the strangest of six values is a sixth of the inliers

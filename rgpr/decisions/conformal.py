@@ -1,4 +1,4 @@
-"""Ranks among held-out scores (Vovk, Gammerman and Shafer, 2005).
+"""Ranks among held-out scores: split conformal prediction.
 
 If a new row and the m held-out rows come from one distribution, its score is equally likely to take
 any of the m + 1 ranks. Every level follows from that alone. A tie counts in the row's favour, so
@@ -16,6 +16,8 @@ from torch import Tensor
 from rgpr._core.constants import Constants
 from rgpr._core.precision import MODE
 
+_ROUNDING = 1e-5  # scores this close are tied: one row gets them in different batches
+
 
 def calibration(novelty: Tensor, misfit: Tensor) -> Constants:
     """What is kept of the held-out rows: each score, sorted."""
@@ -25,6 +27,7 @@ def calibration(novelty: Tensor, misfit: Tensor) -> Constants:
 def p_values(held_out: Constants, novelty: Tensor) -> Tensor:
     """The share of the held-out rows, and the row itself, that are at least as novel."""
     scores = held_out.like("novelty", novelty)
+    novelty = novelty * (1 - _ROUNDING * novelty.sign())
     if MODE.shipped:  # ONNX cannot search
         below = (scores < novelty[:, None]).sum(dim=1)
     else:
@@ -44,4 +47,5 @@ def threshold(held_out: Constants, level: float) -> Tensor:
             f"held-out rows, and the model was calibrated on {len(scores):,}. Lower the level, or "
             "calibrate on more rows; rgpr.fit takes half of its validation rows for that."
         )
-    return scores[rank - 1]
+    found = scores[rank - 1]  # for a class, minus its probability, which is exact near 0 and 1
+    return found + _ROUNDING * found.abs().minimum((1 + found).abs())

@@ -7,20 +7,39 @@ cubic in them. So the worst case is a maximum over one number, the features' dis
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from rgpr._core.constants import Constants
 from rgpr._core.likelihoods import class_logits
+from rgpr._data import batches, nested
+from rgpr._network.modes import Evaluating
 from rgpr.posteriors.base import BaseMethod
+from rgpr.posteriors.intake import Intake
 from rgpr.residual.spaces.fence import EDGE
-from rgpr.residual.spaces.radial import last_tap
+from rgpr.residual.spaces.radial import Radial, last_tap
 from rgpr.residual.taps import Plan
+from rgpr.residual.term import Term
 
 _STEPS = 400  # of the grid over g, beyond the fence
 _FARTHEST = 1e30
+
+
+def distances(term: Term, intake: Intake, data: batches.Data) -> Tensor:
+    """Each row's distance at the farthest of its inputs' fences, in float64."""
+
+    def exact(_: str, tensor: Tensor) -> Tensor:
+        return tensor.cpu().double() if tensor.is_floating_point() else tensor.cpu()
+
+    space, found = cast(Radial, term.space), []
+    with Evaluating(*intake.networks):
+        for batch in batches.inputs(data, schema=intake.schema, predicting=True):
+            x = nested.mapped(intake.accept(batch) if len(batch) else batch, exact)
+            each = [space.distance(*tap) for tap in term.reader.inputs(x)]
+            found.append(torch.cat(each, dim=1).amax(dim=1).double())
+    return torch.cat(found)
 
 
 def of(base: BaseMethod, plan: Plan, constants: list[Constants], scales: Constants) -> Certificate:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 from typing import Any, Self, cast
@@ -15,17 +15,16 @@ from rgpr._core.arguments import choice, count, positive, warn
 from rgpr._core.constants import Constants
 from rgpr._core.outputs import Outputs
 from rgpr._core.precision import MODE, result, widening
-from rgpr._data import batches, nested
+from rgpr._data import batches
 from rgpr._data.nested import Inputs
 from rgpr._data.padding import Rule
 from rgpr._network.hooks import Site
-from rgpr._network.modes import Evaluating
 from rgpr._storage.file import Entry
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.diagnosis import Comparison
 from rgpr.posteriors.intake import Intake
 from rgpr.posteriors.model import Answer, Model
-from rgpr.residual import certificate, radial_tuning, tuning
+from rgpr.residual import certificate, options, radial_tuning, tuning
 from rgpr.residual.outliers import Outliers
 from rgpr.residual.spaces import SPACES
 from rgpr.residual.spaces.radial import Radial
@@ -76,8 +75,8 @@ class RGPR(Model):
             )
         self.base, self.likelihood, self.thread_safe = base, base.likelihood, base.thread_safe
         self.taps = choice("taps", taps, SPACES)
-        self._given_layers = _checked_layers(layers)
-        self._given_variance = _checked_variance(variance)
+        self._given_layers = options.checked_layers(layers)
+        self._given_variance = options.checked_variance(variance)
         self._constants: list[Constants] = []
 
     def __repr__(self) -> str:
@@ -98,7 +97,7 @@ class RGPR(Model):
 
     @variance.setter
     def variance(self, value: float | Sequence[float]) -> None:
-        checked = _checked_variance(value)
+        checked = options.checked_variance(value)
         if isinstance(checked, str):
             raise ValueError("Only numbers can be assigned: for 'auto', fit a new RGPR.")
         if self._plan:
@@ -168,25 +167,12 @@ class RGPR(Model):
             seed: For the default outliers and a sampled base.
         """
         self.require_ready("tune()")
-        regression = self.likelihood == "regression"
-        radial = self.taps == "radial"
-        if radial and (
-            outliers is not None or objective not in (None, "nll") or nll_tolerance is None
-        ):
-            raise ValueError(
-                "Radial taps take the largest σ² within nll_tolerance, and use no outliers and no "
-                "objective: call tune(validation)."
-            )
-        default = "nll" if regression or radial else "entropy"
-        name = choice("objective", default if objective is None else objective, tuning.TRADE_OFFS)
-        if regression and (name != "nll" or self.noise_std is None):
-            raise ValueError("A regression is tuned by objective='nll', on a base fitted to data.")
-        if name == "nll" and outliers is not None:
-            raise ValueError("objective='nll' uses no outliers: leave them out.")
-        weight = tuning.TRADE_OFFS[name] if trade_off is None else trade_off
-        weight, seed = positive("trade_off", weight, or_zero=True), count("seed", seed, 0)
-        if nll_tolerance is not None:
-            positive("nll_tolerance", nll_tolerance, or_zero=True)
+        regression, radial = self.likelihood == "regression", self.taps == "radial"
+        kind = {"outliers": outliers is not None, "regression": regression, "radial": radial}
+        name, weight = options.checked_objective(objective, trade_off, nll_tolerance, **kind)
+        seed = count("seed", seed, 0)
+        if regression and self.noise_std is None:
+            raise ValueError("A regression is tuned on its noise, so fit the base to data first.")
         assert self._plan is not None
         maker = Outliers(self._plan) if name != "nll" and outliers is None else None
         validation = validation if maker is None else batches.repeatable(validation)
@@ -225,18 +211,8 @@ class RGPR(Model):
         """
         if not self._fenced("distance()"):
             return super().distance(x)
-        intake, term, found = self.intake, self._term, []
-        assert term is not None
-        space = cast(Radial, term.space)
-        with Evaluating(*intake.networks):
-            for batch in batches.inputs(x, schema=intake.schema, predicting=True):
-                exact = nested.mapped(
-                    intake.accept(batch) if len(batch) else batch,
-                    lambda _, t: t.cpu().double() if t.is_floating_point() else t.cpu(),
-                )
-                each = [space.distance(*tap) for tap in term.reader.inputs(exact)]
-                found.append(result(torch.cat(each, dim=1).amax(dim=1)))
-        return torch.cat(found)
+        assert self._term is not None
+        return certificate.distances(self._term, self.intake, x)
 
     def radius(self, confidence: float) -> float:
         """A distance from which on no input, however it is chosen, gets a higher confidence.
@@ -381,22 +357,11 @@ class RGPR(Model):
             return tuning.equal_shares(kernels, 0.1), None
         noise = 0.0 if self.noise_std is None else self.noise_std.square()
         sizes = (0.02 * variance / rows).where(variance > 0, 0.01 * noise)
-        return tuning.equal_shares(kernels, sizes.mean().item()), (sizes / sizes.mean()).nan_to_num(
-            1
-        )
+        shares = (sizes / sizes.mean()).nan_to_num(1)
+        return tuning.equal_shares(kernels, sizes.mean().item()), shares
 
     def _per_tap(self, variance: float | list[float]) -> Tensor:
-        names = self.layers or []
-        if self.taps == "radial" and isinstance(variance, list) and len(variance) > 1:
-            raise ValueError("Radial taps share one σ²: give variance as one number.")
-        names = names[:1] if self.taps == "radial" else names
-        values = variance if isinstance(variance, list) else [variance] * len(names)
-        if len(values) != len(names):
-            raise ValueError(
-                f"variance has {len(values)} numbers for the {len(names)} taps {names}: give one "
-                "number, or one per tap."
-            )
-        return torch.tensor(values, dtype=torch.float64)
+        return options.per_tap(variance, self.layers or [], radial=self.taps == "radial")
 
     def _outputs_and_kernels(self, term: Term, x: Inputs, seed: int) -> tuple[Outputs, Tensor]:
         def telltale(found: tuple[Outputs, Tensor]) -> Tensor:
@@ -409,23 +374,3 @@ class RGPR(Model):
         for values in (found.outputs.means, found.outputs.variance, found.kernels):
             self.intake.finite(values)
         return found
-
-
-def _checked_layers(layers: Sequence[str] | None) -> list[str] | None:
-    if layers is None:
-        return None
-    names = [layers] if isinstance(layers, str) else list(layers)
-    if not names or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
-        raise ValueError(
-            "layers must be None, or distinct names from network.named_modules(), 'input' and "
-            f"'features', not {names!r}."
-        )
-    return names
-
-
-def _checked_variance(variance: Any) -> float | list[float] | str:
-    if isinstance(variance, str):
-        return choice("variance", variance, ("auto",))
-    if isinstance(variance, Iterable) and getattr(variance, "ndim", 1) > 0:
-        return [positive("variance", value, or_zero=True) for value in variance]
-    return positive("variance", variance, or_zero=True)

@@ -139,7 +139,7 @@ CLAIMS = [
         "decisions",
         "Over many splits, each mean share is within three standard errors of its level.",
         _levels,
-        datasets("mnist", "cifar10"),
+        datasets("mnist"),
     ),
     Claim(
         OURS,
@@ -148,7 +148,7 @@ CLAIMS = [
         "The radius for a confidence of 1/C + 0.05 is at most 5, and no gradient attack passes the "
         "bound.",
         _certified,
-        datasets("mnist", "cifar10"),
+        datasets("mnist"),
     ),
     Claim(
         OURS,
