@@ -116,7 +116,8 @@ def test_bytes_reach_a_network_that_scales_them_as_they_are(name):
     net = cases.network().insert(0, v2.ToDtype(torch.float32, scale=True))
     ours = cases.extended(name, net, train=(x, y), layers=["features"]).predict(x)
     if name not in ("bno", "rio", "dropout"):  # whose GPs or masks depend on the inputs' type
-        scaled = cases.extended(name, net, train=(net[0](x), y), layers=["features"])
+        plain = cases.network().insert(0, nn.Hardtanh(0, 1))  # no table reaches a layer directly
+        scaled = cases.extended(name, plain, train=(net[0](x), y), layers=["features"])
         cases.assert_same(ours, scaled.predict(net[0](x)))
     assert (ours.mean - net(x)).abs().mean() < 0.2 * (ours.mean - net(x.float())).abs().mean()
 

@@ -218,7 +218,8 @@ def evidence(measures: Measures, outputs: Tensor) -> Tensor:
     logits = class_logits(outputs)
     largest, predicted = logits.max(dim=1, keepdim=True)
     lack = logits.mean(dim=1, keepdim=True) - largest
-    odds = logits.scatter(1, predicted, -torch.inf).logsumexp(dim=1, keepdim=True) - largest
+    others = logits.scatter(1, predicted, -1e30)  # ONNX Runtime's logsumexp is wrong after a −inf
+    odds = others.logsumexp(dim=1, keepdim=True) - largest
     return torch.cat([lack, lack / measures.reach.clamp(min=1e-30), measures.relative, odds], dim=1)
 
 
