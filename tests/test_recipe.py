@@ -50,6 +50,15 @@ def test_one_call_equals_the_public_steps_on_its_two_halves(kind, build):
         assert max(spent) == pytest.approx(1, rel=0.01)
 
 
+def test_every_label_stays_the_networks_own_however_wide_the_posterior():
+    net, (train, validation, _) = cases.network(), splits(rows=200)
+    model, x = rgpr.fit(net, train, validation), 3 * torch.randn(5000, 4)
+    model.base.prior_precision = 1e-3
+    assert torch.equal(model.base.predict(x).labels, net(x).argmax(dim=1))
+    unequal = rgpr.LastLayerLaplace(net, prior_precision=1e-3).fit(train)
+    assert not torch.equal(unequal.predict(x).labels, net(x).argmax(dim=1))
+
+
 def test_the_temperature_divides_the_logits_and_their_deviation():
     base, x = cases.fitted("kron"), cases.data()[0]
     plain, base.temperature = base.predict(x), 2.0

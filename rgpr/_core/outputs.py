@@ -134,6 +134,13 @@ def for_probit(outputs: Outputs) -> tuple[Tensor, Tensor]:
     return logits if logits.ndim == 3 else logits[None], variance
 
 
+def isotropic(gaussian: Gaussian) -> Gaussian:
+    """With independent logits of one variance, of which eq. 2 sees as much as before on average."""
+    mean, centred = gaussian._for_probit()
+    shared = centred.sum(dim=1, keepdim=True) / max(mean.shape[1] - 1, 1)
+    return Gaussian(mean, shared.expand_as(mean))
+
+
 def shrunk(logits: Tensor, variance: Tensor) -> Tensor:
     """F / √(1 + π·variance / 8), whose softmax is eq. 2; one value per class.
 

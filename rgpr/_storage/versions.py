@@ -9,7 +9,12 @@ import torch
 VERSION = 2
 
 _ADDED_IN_2: dict[str, dict[str, Any]] = {
-    "LastLayerLaplace": {"_output_units": None, "_column_units": None, "temperature": 1.0},
+    "LastLayerLaplace": {
+        "_output_units": None,
+        "_column_units": None,
+        "temperature": 1.0,
+        "_isotropic": False,
+    },
     "SWAG": {"_others": {}, "_still": []},
     "RGPR": {"_shares": None, "_scales": None, "padding": [], "indices": [], "head": None},
 }

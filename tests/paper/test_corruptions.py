@@ -13,11 +13,7 @@ def data(tmp_path, monkeypatch):
     return datasets.Splits("cifar10", "CIFAR-10", (x, pair[1] % 10), pair, pair)
 
 
-UNEVEN = pytest.mark.xfail(strict=True, reason="its cells overlap most at the mildest severity")
-KINDS = [pytest.param(name, marks=[UNEVEN] * (name == "pixelate")) for name in corruptions.KINDS]
-
-
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", corruptions.KINDS)
 def test_each_of_the_19_kinds_keeps_the_labels_and_grows_with_the_severity(name, data):
     mild, strong = (dict(corruptions.shifted(data, 8, severity, 0)) for severity in (1, 5))
     assert len(mild) == 19

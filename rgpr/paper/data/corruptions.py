@@ -1,15 +1,18 @@
 """Test images under 19 kinds of corruption, each at five severities.
 
 The kinds are those of CIFAR-10-C (Hendrycks and Dietterich, 2019). Unless that data set is in the
-data folder, they are imitated here with torchvision, so the images are not the official ones.
+data folder, they are imitated with torchvision and Pillow, so they are not the official images.
 """
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 from torchvision.transforms import v2
@@ -56,17 +59,23 @@ def _zoomed(x: Tensor, most: float) -> Tensor:
     return torch.stack(views).mean(dim=0)
 
 
-def _pixelated(x: Tensor, share: float) -> Tensor:
-    small = functional.adaptive_avg_pool2d(x, round(share * x.shape[-1]))
-    return functional.interpolate(small, x.shape[-2:], mode="nearest-exact")
+def _through_pillow(x: Tensor, change: Callable[[Image.Image], Image.Image]) -> Tensor:
+    images = map(v2.functional.to_pil_image, (255 * x).round().byte())
+    return torch.stack([v2.functional.pil_to_tensor(change(image)) for image in images]) / 255
+
+
+def _pixelated(share: float, image: Image.Image) -> Image.Image:
+    side, box = round(share * image.width), Image.Resampling.BOX
+    return image.resize((side, side), box).resize(image.size, box)
 
 
 def _flakes(x: Tensor, share: float) -> Tensor:
     return 3 * _filtered((torch.rand_like(x[:, :1]) < share).float(), torch.eye(5))
 
 
-def _jpeg(x: Tensor, quality: int) -> Tensor:
-    return torch.as_tensor(v2.functional.jpeg((255 * x).round().byte(), quality)) / 255
+def _compressed(quality: int, image: Image.Image) -> Image.Image:
+    image.save(file := io.BytesIO(), "JPEG", quality=quality)
+    return Image.open(file)
 
 
 # Each takes the images and the severity, from 1 to 5.
@@ -94,8 +103,8 @@ KINDS: dict[str, Callable[[Tensor, int], Tensor]] = {
     "contrast": lambda x, s: x.lerp(x.mean(dim=(2, 3), keepdim=True), 0.1 + 0.15 * s),
     "saturate": lambda x, s: v2.functional.adjust_saturation(x, [0.3, 0.1, 1.5, 2, 3][s - 1]),
     "elastic_transform": lambda x, s: _warped(x, 0.3 + 0.25 * s, 6),
-    "pixelate": lambda x, s: _pixelated(x, 1 - 0.08 * s),
-    "jpeg_compression": lambda x, s: _jpeg(x, 90 - 10 * s),
+    "pixelate": lambda x, s: _through_pillow(x, partial(_pixelated, 1 - 0.08 * s)),
+    "jpeg_compression": lambda x, s: _through_pillow(x, partial(_compressed, 90 - 10 * s)),
 }
 
 
@@ -104,7 +113,7 @@ def source(data: Splits) -> str:
     official = f"CIFAR-{data.outputs}-C"
     if data.name.startswith("cifar") and (environment.data_folder() / official).is_dir():
         return official
-    return "corruptions made with torchvision, not the official CIFAR-10-C"
+    return "corruptions imitated, not the official CIFAR-10-C"
 
 
 def shifted(data: Splits, rows: int, severity: int, seed: int) -> Iterator[tuple[str, Pair]]:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from rgpr._core.arguments import choice
 from rgpr._core.constants import Constants
-from rgpr._core.outputs import Gaussian, Outputs
+from rgpr._core.outputs import Gaussian, Outputs, isotropic
 from rgpr._core.precision import double, result, widening, working
 from rgpr._data import batches
 from rgpr._data.nested import Inputs
@@ -51,8 +51,10 @@ class LastLayerLaplace(Laplace):
         "_output_units",
         "_column_units",
         "temperature",
+        "_isotropic",
     )
     temperature = 1.0
+    _isotropic = False  # whether all classes share one variance, which keeps the network's labels
     # H is of the weights in these units. Those of the outputs have a geometric mean of 1.
     _output_units: Tensor | None = None
     _column_units: Tensor | None = None
@@ -92,7 +94,8 @@ class LastLayerLaplace(Laplace):
                 rows += len(x)
                 yield outputs, y
 
-        regression, units, self.temperature = self.likelihood == "regression", None, 1.0
+        regression, units = self.likelihood == "regression", None
+        self.temperature, self._isotropic = 1.0, False
         self._curvature_noise = torch.ones(1) if regression else None  # until the noise is known
         residuals = Residuals(predictions()) if regression else deque(predictions(), 0)
         bias, self._column_units = (
@@ -117,10 +120,11 @@ class LastLayerLaplace(Laplace):
         """Choose a classifier's prior and temperature together.
 
         The tightest prior leaves next to no variance, so this is never worse than the temperature
-        alone.
+        alone. From then on all classes share one variance, so that no label changes.
         """
         with self._updating("Tuning") as draft:
-            draft.temperature, found = 1.0, list[tuple[float, float, float]]()
+            draft.temperature, draft._isotropic = 1.0, True
+            found = list[tuple[float, float, float]]()
             priors = [10.0**power for power in (20, *range(8, -5, -1))]
             for prior, cached in zip(
                 priors, draft._validation_outputs(validation, priors), strict=True
@@ -211,7 +215,7 @@ class LastLayerLaplace(Laplace):
         mean = mean if self.temperature == 1 else result(mean) / self.temperature
         found = STRUCTURES[self.structure].gaussian(posterior, features, mean, self._curvature)
         if self._output_units is None:
-            return found
+            return isotropic(found) if self._isotropic else found
         return Gaussian(mean, found.variance * units.like("outputs", found.variance).square())
 
     def _validation_outputs(self, data: batches.Data, priors: list[float]) -> Iterator[Cached]:
