@@ -6,16 +6,16 @@ JOBS ?= 2
 PYTEST := OMP_NUM_THREADS=1 TQDM_DISABLE=1 $(BIN)/pytest -n $(JOBS)
 READY := .venv/.installed
 
-.PHONY: report test test-all lint unit nbval nbval-gpu notebooks
+.PHONY: report test test-all lint unit simulated nbval nbval-gpu notebooks
 
 report: $(READY)
 	$(BIN)/rgpr report --out report
 
-test: lint unit nbval
+test: lint unit simulated nbval
 
 # Also needs git, chromium, chromedriver, and micromamba, mamba or conda.
 test-all: test
-	$(BIN)/pytest tests/slow/test_*.py
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/slow/test_*.py
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -25,24 +25,28 @@ lint: $(READY)
 unit: $(READY)
 	$(PYTEST) --dist worksteal
 
+# In processes of their own, since the simulated device hides any real one.
+simulated: $(READY)
+	$(PYTEST) --dist worksteal tests/device/test_*.py
+
 nbval: $(READY)
 	$(PYTEST) --dist loadscope --nbval-lax --nbval-current-env notebooks
 
 # The notebooks take CUDA or MPS by themselves if there is one. An empty cache makes them train on it.
 nbval-gpu: $(READY)
 	$(BIN)/python -c 'from rgpr.experiments.environment import choose_device as choose; import sys; \
-		sys.exit(choose().type == "cpu" and "nbval-gpu needs a GPU, and torch sees none")'
+		sys.exit(choose().type == "cpu" and "nbval-gpu needs a GPU, and torch has none that works")'
 	cache=$$(mktemp -d); RGPR_CACHE=$$cache $(MAKE) nbval; status=$$?; rm -rf $$cache; exit $$status
+	RGPR_DEVICE=auto $(BIN)/pytest tests/device/test_*.py tests/slow/test_repeatable.py
 
 # Refreshes the committed outputs. For one notebook: make notebooks ONLY=far_away
 notebooks: $(READY)
-	TQDM_DISABLE=1 $(BIN)/jupyter nbconvert --execute --inplace \
+	OMP_NUM_THREADS=1 TQDM_DISABLE=1 $(BIN)/jupyter nbconvert --execute --inplace \
 		--ExecutePreprocessor.record_timing=False \
 		--ExecutePreprocessor.store_widget_state=False notebooks/*$(ONLY).ipynb
-	$(BIN)/python -c 'import base64, nbformat, pathlib; \
-		cells = nbformat.read("notebooks/02_toy_classification.ipynb", 4).cells; \
-		first = next(o for cell in cells for o in cell.get("outputs", [])); \
-		pathlib.Path("docs/toy.png").write_bytes(base64.b64decode(first.data["image/png"]))'
+	$(BIN)/python -c 'import base64, pathlib; from rgpr.runner.report.notebook_page import cover; \
+		picture = cover(pathlib.Path("notebooks/02_toy_classification.ipynb"))["png"]; \
+		pathlib.Path("docs/toy.png").write_bytes(base64.b64decode(picture))'
 
 $(READY): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("rgpr needs Python 3.11 or later: set PYTHON=")'

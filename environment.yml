@@ -15,6 +15,7 @@ dependencies:
   - gpytorch>=1.14
   - dask-core>=2025.1
   - distributed>=2025.1
+  - docstring_parser>=0.16
   - filelock>=3.13
   - huggingface_hub>=0.24
   - ipykernel>=6.29
@@ -25,6 +26,7 @@ dependencies:
   - jupyterlab>=4.2
   - latex2mathml>=3.77
   - matplotlib-base>=3.9
+  - markupsafe>=2.1
   - mlxtend>=0.23
   - nbconvert-core>=7.16
   - nbformat>=5.10
@@ -34,6 +36,7 @@ dependencies:
   - pillow>=11.3
   - psutil>=5.9
   - pygments>=2.17
+  - pylatexenc>=2.10
   - pyyaml>=6
   - scikit-learn>=1.5
   - seaborn-base>=0.13

@@ -1,7 +1,24 @@
 """Uncertainty for trained ReLU networks that holds far from the training data.
 
-model = rgpr.fit(network, train, validation)
-model.predict(x).probs
+Examples:
+    >>> import torch
+    >>> from torch import nn
+    >>> import rgpr
+    >>> _ = torch.manual_seed(0)
+    >>> def blobs(rows):  # three classes, around (5, 0), (0, 5) and (0, 0)
+    ...     y = torch.arange(rows) % 3
+    ...     return 1.2 * torch.randn(rows, 2) + 5 * torch.eye(3)[y, :2], y
+    >>> train, validation, test = blobs(600), blobs(300), blobs(300)
+    >>> network = nn.Sequential(nn.Linear(2, 32), nn.ReLU(), nn.Dropout(0.1), nn.Linear(32, 3))
+    >>> optimizer = torch.optim.Adam(network.parameters(), lr=0.01)
+    >>> for step in range(100):
+    ...     optimizer.zero_grad()
+    ...     nn.functional.cross_entropy(network(train[0]), train[1]).backward()
+    ...     optimizer.step()
+    >>> model = rgpr.fit(network, train, validation)
+    >>> x, y = test
+    >>> rgpr.metrics.accuracy(model.predict(x).probs, y) > 0.9
+    True
 """
 
 from __future__ import annotations

@@ -94,6 +94,11 @@ def evaluate(
         outliers: Sets of inputs that it should find novel, by name.
         train: The rows among which kNN looks for neighbours. By default the other test rows.
         level: Of the sets or intervals of a calibrated model.
+
+    Examples:
+        >>> evaluation = rgpr.evaluate(model, test, {"far": 1000 * x}, train=train)
+        >>> evaluation.scores["AUROC, far"]["model"] > 0.99  # print(evaluation) shows all scores
+        True
     """
     if not isinstance(model, Model):
         raise TypeError(

@@ -17,6 +17,7 @@ __all__ = ["arc_cosine", "cubic_spline", "dscs", "dscs_diagonal", "relu_features
 Lengthscale: TypeAlias = float | Sequence[float] | Tensor
 
 _CHUNK = 2**16  # elements in a temporary of `dscs`, unless x2 itself is larger
+_DEVICE_CHUNK = 2**25  # the same on a GPU, where each launch costs more than a cache miss
 
 
 def cubic_spline(x1: Tensor, x2: Tensor, variance: float = 1.0, *, start: float = 0.0) -> Tensor:
@@ -33,6 +34,11 @@ def cubic_spline(x1: Tensor, x2: Tensor, variance: float = 1.0, *, start: float 
 
     Returns:
         The Gram matrix, (n, m).
+
+    Examples:
+        >>> points = torch.tensor([-3.0, 3.0])
+        >>> rgpr.kernels.cubic_spline(points, points).round().tolist()
+        [[0.0, 0.0], [0.0, 9.0]]
     """
     return dscs((_line(x1) - start).relu(), (_line(x2) - start).relu(), variance)
 
@@ -50,6 +56,11 @@ def dscs(x1: Tensor, x2: Tensor, variance: float = 1.0) -> Tensor:
 
     Returns:
         The Gram matrix, (n, m).
+
+    Examples:
+        >>> points = torch.tensor([[-3.0], [3.0]])
+        >>> rgpr.kernels.dscs(points, points).round().tolist()
+        [[9.0, 0.0], [0.0, 9.0]]
     """
     return positive("variance", variance, or_zero=True) * dscs_gram(*_pair(x1, x2))
 
@@ -57,14 +68,16 @@ def dscs(x1: Tensor, x2: Tensor, variance: float = 1.0) -> Tensor:
 def dscs_gram(x1: Tensor, x2: Tensor) -> Tensor:
     """`dscs` at σ² = 1 for batches, (..., n, d) and (..., m, d), a few rows at a time."""
     x1, x2 = one_sided(x1, x2)
-    rows = pieces(x1[..., :, None, :], _CHUNK // max(1, x2.numel()), dim=-3)
+    size = _CHUNK if x1.is_cpu else _DEVICE_CHUNK
+    rows = pieces(x1[..., :, None, :], size // max(1, x2.numel()), dim=-3)
     return torch.cat([spline_sum(chunk, x2[..., None, :, :]) for chunk in rows], dim=-2)
 
 
 def one_sided(x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
     """Positive and negative parts as separate coordinates, scaled so that sums become means."""
     scale = (6 * x1.shape[-1]) ** (-1 / 3)
-    if MODE.shipped or (x1 < 0).any() or (x2 < 0).any():  # pixels never are: half the work
+    # Pixels are never negative, which halves the work. A GPU would have to stop to tell us.
+    if MODE.shipped or not x1.is_cpu or (x1 < 0).any() or (x2 < 0).any():
         x1, x2 = (torch.cat([x, -x], dim=-1).relu() for x in (x1, x2))
     return scale * x1, scale * x2
 
@@ -76,7 +89,16 @@ def spline_sum(a: Tensor, b: Tensor) -> Tensor:
 
 
 def dscs_diagonal(x: Tensor, variance: float = 1.0) -> Tensor:
-    """The diagonal of `dscs(x, x)`, σ²·mean(|x|³)/3: (n, d) to (n,)."""
+    """The diagonal of `dscs(x, x)`, σ²·mean(|x|³)/3: (n, d) to (n,).
+
+    Args:
+        x: Points, (n, d).
+        variance: σ².
+
+    Examples:
+        >>> rgpr.kernels.dscs_diagonal(torch.tensor([[3.0], [30.0]])).round().tolist()
+        [9.0, 9000.0]
+    """
     x = _points(x)
     return sum_of_cubes(x * gain(positive("variance", variance, or_zero=True), x.shape[1]))[:, 0]
 
@@ -110,6 +132,11 @@ def relu_features(
 
     Returns:
         Φ, (n, 2·d·K).
+
+    Examples:
+        >>> features = rgpr.kernels.relu_features(torch.tensor([[3.0]]), 1000)
+        >>> round((features @ features.T).item())  # dscs gives 3³/3
+        9
     """
     x = _points(x)
     size, limit = count("num_features", num_features), positive("limit", limit)
@@ -134,6 +161,11 @@ def arc_cosine(
 
     Returns:
         The Gram matrix, (n, m).
+
+    Examples:
+        >>> point = torch.tensor([[3.0, 4.0]])
+        >>> round(rgpr.kernels.arc_cosine(point, point).item())  # its squared length
+        25
     """
     u, v = (x / lengthscales(lengthscale, x.shape[1]).to(x) for x in _pair(x1, x2))
     norms = u.norm(dim=1)[:, None] * v.norm(dim=1)

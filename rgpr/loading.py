@@ -39,6 +39,12 @@ def load(
             for an Ensemble, and none for an SVGP or a ConvGP. It may have gained or lost a
             wrapper from `torch.compile`, `DataParallel` or `DistributedDataParallel`.
         any_precision: Also accept those weights in another floating-point type, as after `half()`.
+
+    Examples:
+        >>> model.save("model.safetensors")
+        >>> loaded = rgpr.load("model.safetensors", network)
+        >>> loaded.predict(x).probs.equal(model.predict(x).probs)
+        True
     """
     entry, expected = file.read(Path(path))
     several = isinstance(network, list | tuple | nn.ModuleList)

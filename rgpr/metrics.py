@@ -31,7 +31,13 @@ Values: TypeAlias = Tensor | ArrayLike
 
 
 class ReliabilityBins(NamedTuple):
-    """Per confidence bin: its size, mean confidence and accuracy (NaN where it is empty)."""
+    """Per confidence bin: its size, mean confidence and accuracy (NaN where it is empty).
+
+    Examples:
+        >>> bins = rgpr.metrics.reliability_bins(model.predict(x).probs, y)
+        >>> len(bins.edges), len(bins.accuracy)
+        (16, 15)
+    """
 
     edges: Tensor  # (bins + 1,)
     counts: Tensor
@@ -40,25 +46,66 @@ class ReliabilityBins(NamedTuple):
 
 
 def accuracy(probs: Values, labels: Values) -> float:
-    """The share of rows whose most probable class is the label."""
+    """The share of rows whose most probable class is the label.
+
+    Args:
+        probs: Class probabilities, (n, classes).
+        labels: The true classes, (n,).
+
+    Examples:
+        >>> probs, labels = torch.tensor([[0.9, 0.1], [0.6, 0.4]]), torch.tensor([0, 1])
+        >>> round(rgpr.metrics.accuracy(probs, labels), 2)
+        0.5
+    """
     p, y = _checked(probs, labels)
     return (p.argmax(dim=1) == y).double().mean().item()
 
 
 def nll(probs: Values, labels: Values) -> float:
-    """The mean of −log p(label), in nats; infinite if a label has probability zero."""
+    """The mean of −log p(label), in nats; infinite if a label has probability zero.
+
+    Args:
+        probs: Class probabilities, (n, classes).
+        labels: The true classes, (n,).
+
+    Examples:
+        >>> probs, labels = torch.tensor([[0.9, 0.1], [0.6, 0.4]]), torch.tensor([0, 1])
+        >>> round(rgpr.metrics.nll(probs, labels), 2)
+        0.51
+    """
     p, y = _checked(probs, labels)
     return -p.gather(1, y[:, None]).log().mean().item()
 
 
 def brier(probs: Values, labels: Values) -> float:
-    """The squared distance to the one-hot label, summed over classes and averaged over rows."""
+    """The squared distance to the one-hot label, summed over classes and averaged over rows.
+
+    Args:
+        probs: Class probabilities, (n, classes).
+        labels: The true classes, (n,).
+
+    Examples:
+        >>> probs, labels = torch.tensor([[0.9, 0.1], [0.6, 0.4]]), torch.tensor([0, 1])
+        >>> round(rgpr.metrics.brier(probs, labels), 2)
+        0.37
+    """
     p, y = _checked(probs, labels)
     return (p - torch.zeros_like(p).scatter(1, y[:, None], 1.0)).square().sum(dim=1).mean().item()
 
 
 def reliability_bins(probs: Values, labels: Values, bins: int = 15) -> ReliabilityBins:
-    """Sort rows by confidence into the equal bins (0, 1/bins], …, (1 − 1/bins, 1]."""
+    """Sort rows by confidence into the equal bins (0, 1/bins], …, (1 − 1/bins, 1].
+
+    Args:
+        probs: Class probabilities, (n, classes).
+        labels: The true classes, (n,).
+        bins: The number of equally wide bins of confidence.
+
+    Examples:
+        >>> probs, labels = torch.tensor([[0.9, 0.1], [0.6, 0.4]]), torch.tensor([0, 1])
+        >>> rgpr.metrics.reliability_bins(probs, labels, bins=4).accuracy.tolist()
+        [nan, nan, 0.0, 1.0]
+    """
     p, y = _checked(probs, labels)
     confidence, predicted = p.max(dim=1)
     edges = torch.arange(count("bins", bins) + 1, dtype=torch.float64) / bins
@@ -69,26 +116,63 @@ def reliability_bins(probs: Values, labels: Values, bins: int = 15) -> Reliabili
 
 
 def ece(probs: Values, labels: Values, bins: int = 15) -> float:
-    """Expected calibration error: |accuracy − confidence| per bin, weighted by the bin's size."""
+    """Expected calibration error: |accuracy − confidence| per bin, weighted by the bin's size.
+
+    Args:
+        probs: Class probabilities, (n, classes).
+        labels: The true classes, (n,).
+        bins: The number of equally wide bins of confidence.
+
+    Examples:
+        >>> probs, labels = torch.tensor([[0.9, 0.1], [0.6, 0.4]]), torch.tensor([0, 1])
+        >>> round(rgpr.metrics.ece(probs, labels), 2)
+        0.35
+    """
     table = reliability_bins(probs, labels, bins)
     gaps = (table.accuracy - table.confidence).abs()
     return ((table.counts * gaps).nansum() / table.counts.sum()).item()
 
 
 def mmc(probs: Values) -> float:
-    """Mean maximum confidence."""
+    """Mean maximum confidence.
+
+    Args:
+        probs: Class probabilities, (n, classes).
+
+    Examples:
+        >>> round(rgpr.metrics.mmc(torch.tensor([[0.9, 0.1], [0.6, 0.4]])), 2)
+        0.75
+    """
     return _probabilities(probs).amax(dim=1).mean().item()
 
 
 def auroc(inlier_scores: Values, outlier_scores: Values) -> float:
-    """The chance that an inlier scores above an outlier; a tie counts half."""
+    """The chance that an inlier scores above an outlier; a tie counts half.
+
+    Args:
+        inlier_scores: One for each familiar input. A higher score means more familiar.
+        outlier_scores: One for each outlier.
+
+    Examples:
+        >>> rgpr.metrics.auroc(torch.tensor([2.0, 4.0]), torch.tensor([1.0, 3.0]))
+        0.75
+    """
     inliers, outliers = _scores(inlier_scores), _scores(outlier_scores).sort().values
     below, not_above = (torch.searchsorted(outliers, inliers, right=r) for r in (False, True))
     return (below + not_above).sum().item() / (2 * len(inliers) * len(outliers))
 
 
 def fpr95(inlier_scores: Values, outlier_scores: Values) -> float:
-    """The share of outliers accepted by the highest threshold that accepts 95 % of inliers."""
+    """The share of outliers accepted by the highest threshold that accepts 95 % of inliers.
+
+    Args:
+        inlier_scores: One for each familiar input. A higher score means more familiar.
+        outlier_scores: One for each outlier.
+
+    Examples:
+        >>> rgpr.metrics.fpr95(torch.tensor([2.0, 4.0]), torch.tensor([1.0, 3.0]))
+        0.5
+    """
     inliers = _scores(inlier_scores).sort().values
     threshold = inliers[len(inliers) // 20]
     return (_scores(outlier_scores) >= threshold).double().mean().item()

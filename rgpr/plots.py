@@ -40,6 +40,10 @@ def reliability(
         bins: How many, of equal width.
         label: The model's name in the legend, which also gives its expected calibration error.
         ax: Where to draw; by default a new figure.
+
+    Examples:
+        >>> ax = rgpr.plots.reliability(model.predict(x).probs, y, label="rgpr.fit")
+        >>> ax.figure.savefig("reliability.png")
     """
     found, error = metrics.reliability_bins(probs, labels, bins), metrics.ece(probs, labels, bins)
     ax = _axes(ax)
@@ -51,6 +55,8 @@ def reliability(
     ax.plot(*points, color=colour, linewidth=1, label=name)
     ax.scatter(*points, s=6 + 200 * found.counts[filled] / found.counts.sum(), color=colour)
     ax.set(xlabel="confidence", ylabel="share that is right", xlim=(0, 1.04), ylim=(-0.02, 1.04))
+    ax.xaxis.set_major_formatter(_percent)
+    ax.yaxis.set_major_formatter(_percent)
     ax.legend(frameon=False, loc="upper left")
     return ax
 
@@ -70,6 +76,10 @@ def novelty(
         inliers: A prediction, or its `novelty`, or any score that is higher for stranger inputs.
         outliers: The same for one set of outliers, or for several by name.
         ax: Where to draw; by default a new figure.
+
+    Examples:
+        >>> ax = rgpr.plots.novelty(model.predict(x), {"shifted": model.predict(x + 4)})
+        >>> ax.figure.savefig("novelty.png")
     """
     usual = _scores(inliers)
     sets = outliers if isinstance(outliers, Mapping) else {"outliers": outliers}
@@ -87,6 +97,7 @@ def novelty(
         ax.step(steps, torch.linspace(1, 0, len(steps)), where="post", color=colour, label=name)
     ax.axvline(edge, color="black", linewidth=0.8, zorder=0)
     ax.set(xlabel="threshold on the novelty", ylabel="share above it", ylim=(-0.02, 1.02))
+    ax.yaxis.set_major_formatter(_percent)
     ax.set_xlim(low, right if right > low else low + 1)
     for text in ax.legend(fontsize="small", framealpha=0.85, edgecolor="none").get_texts():
         text.set_parse_math(False)
@@ -102,6 +113,10 @@ def _scores(values: Prediction | metrics.Values) -> Tensor:
             f"{tuple(scores.shape)}."
         )
     return scores.sort().values
+
+
+def _percent(share: float, _: object) -> str:
+    return f"{100 * share:.4g} %"
 
 
 def _axes(ax: Axes | None) -> Axes:

@@ -32,6 +32,11 @@ class Prediction:
         by_tap: How strange each input looks at each of RGPR's taps, {name: (n,)}. With radial taps
             0 is a typical inlier, and 1 is exceeded by a sixth of them. Otherwise it is that
             tap's part of `residual_variance`.
+
+    Examples:
+        >>> prediction = model.predict(x)
+        >>> len(prediction[prediction.p_value > 0.05]) > 270  # the accepted rows, of 300
+        True
     """
 
     mean: Tensor
@@ -143,6 +148,10 @@ class Prediction:
             level: The share of inliers whose true class is to be kept.
             allow_empty: A set is empty if no class is probable enough, which says "do not answer".
                 With False the most probable class is always kept, so more than `level` are right.
+
+        Examples:
+            >>> model.predict(torch.tensor([[5.0, 0.0]])).sets(0.99).tolist()
+            [[True, False, False]]
         """
         kept = -self.probs <= self._threshold(level, "sets")
         return kept if allow_empty else kept.scatter(1, self.labels[:, None], True)
@@ -154,6 +163,16 @@ class Prediction:
 
         Args:
             level: For each output, the share of inliers whose target is to lie within.
+
+        Examples:
+            >>> line = nn.Linear(1, 1)  # stands for your trained regressor
+            >>> inputs = torch.randn(900, 1)
+            >>> targets = line(inputs).detach() + 0.1 * torch.randn(900, 1)
+            >>> first, second, third = zip(inputs.split(300), targets.split(300))
+            >>> regression = rgpr.fit(line, first, second, "regression")
+            >>> lower, upper = regression.predict(third).interval(0.9)
+            >>> 0.8 < ((lower <= third[1]) & (third[1] <= upper)).double().mean().item() < 1
+            True
         """
         half = self.std.hypot(self.noise_std) * self._threshold(level, "intervals")
         half = half.nan_to_num(torch.inf, torch.inf)

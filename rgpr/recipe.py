@@ -68,6 +68,14 @@ def fit(
         likelihood: "classification" or "regression".
         layers: The taps, as for `RGPR`.
         seed: Decides which validation rows do which.
+
+    Examples:
+        >>> model = rgpr.fit(network, train, validation)
+        >>> prediction = model.predict(torch.tensor([[5.0, 0.0], [5000.0, 0.0]]))
+        >>> prediction.confidence.round(decimals=1).tolist()  # near the data, and far away
+        [1.0, 0.3]
+        >>> (prediction.p_value <= 0.05).tolist()  # which to reject
+        [False, True]
     """
     point = PointEstimate(network, likelihood)
     network, intake = point.network, point.intake

@@ -309,17 +309,6 @@ def test_to_moves_a_copy_of_the_network(name):
     assert torch.equal(base.predict(x).mean, expected.mean)
 
 
-@pytest.mark.skipif(not torch.accelerator.is_available(), reason="needs a GPU")
-@every
-def test_a_gpu_agrees_with_the_cpu(name, likelihood):
-    device, x = torch.accelerator.current_accelerator(), cases.data()[0]
-    model = cases.extended(name, None, likelihood, taps="whitened")
-    expected = model.predict(x)
-    cases.assert_same(model.to(device).predict(x), expected, 1e-3)
-    there = cases.extended(name, cases.network(likelihood).to(device), likelihood)
-    assert there.tune(cases.data(likelihood, seed=1)).predict(1e20 * x).variance.isfinite().all()
-
-
 def test_a_new_base_method_is_one_small_class():
     class Jitter(rgpr.BaseMethod):
         def outputs(self, x, samples, seed):

@@ -1,27 +1,40 @@
-"""The committed notebooks and the README. nbval itself runs from the Makefile."""
+"""The committed notebooks. nbval itself runs from the Makefile."""
 
+import ast
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import nbformat
-import onnxruntime
 import pytest
-import torch
-from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
 
-import rgpr
-from rgpr import metrics
 from rgpr.paper import settings
+from rgpr.paper.methods import bases, poster
 from rgpr.runner.notebooks.catalogue import notebooks
-from tests import cases
 from tests.reruns import assert_cells_can_be_run_again
-from tests.test_module import assert_agrees
 
 NOTEBOOKS = [notebook for name, notebook in notebooks().items() if name != "index"]
 SHORT = ["kernel", "toy_classification", "toy_regression", "uci_regression"]
+SHORT_NAMES = {
+    "RGPR": "relu-gp residual",
+    "AUROC": "area under the roc curve",
+    "NLL": "negative log-likelihood",
+    "ECE": "expected calibration error",
+    "LLL": "last-layer laplace",
+    "KFL": "kronecker-factored laplace",
+    "SWAG": "stochastic weight averaging",
+    "SVDKL": "stochastic variational deep kernel learning",
+    "SVGP": "sparse variational gaussian process",
+    "MAP": "maximum a posteriori",
+    "BNO": "blight and ott",
+    "ELBO": "evidence lower bound",
+    "SORF": "structured orthogonal random features",
+}
+
+
+def cells(name, kind):
+    return [c for c in nbformat.read(notebooks()[name].path, 4).cells if c.cell_type == kind]
 
 
 @pytest.mark.parametrize("name", SHORT)
@@ -71,44 +84,42 @@ def test_nbval_fails_on_a_planted_wrong_number(tmp_path):
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda notebook: notebook.name)
 def test_a_notebook_is_committed_with_clean_outputs_for_nbval_to_compare(notebook):
-    cells = [c for c in nbformat.read(notebook.path, 4).cells if c.cell_type == "code"]
-    (checked,) = (cell for cell in cells if "# NBVAL_CHECK_OUTPUT" in cell.source.splitlines())
+    code = cells(notebook.name, "code")
+    (checked,) = (cell for cell in code if "# NBVAL_CHECK_OUTPUT" in cell.source.splitlines())
     assert checked.outputs
-    for output in (output for cell in cells for output in cell.outputs):
+    for output in (output for cell in code for output in cell.outputs):
         assert output.output_type != "error"
         assert output.get("name") != "stderr"
         assert not any("widget" in kind for kind in output.get("data", {}))
     assert f"]({notebook.path.name})" in notebooks()["index"].path.read_text(encoding="utf-8")
 
 
-def test_the_cnn_gp_example_runs():
-    page = (Path(__file__).parents[1] / "docs" / "cnngp.md").read_text(encoding="utf-8")
-    backbone = nn.Sequential(nn.Linear(4, 64), nn.ReLU())
-    names = {"backbone": backbone, "width": 64, "classes": 3, "x": cases.data(seed=1)[0]}
-    names["train"] = DataLoader(TensorDataset(*cases.data()), batch_size=24, shuffle=True)
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
-    assert metrics.accuracy(names["prediction"].probs, cases.data(seed=1)[1]) > 0.8
+@pytest.mark.parametrize(("name", "module"), [("far_away", bases), ("cnn_gp_calibration", poster)])
+def test_a_notebook_shows_the_code_that_builds_the_methods_elsewhere(name, module):
+    (cell,) = (cell for cell in cells(name, "code") if "def build(" in cell.source)
+    (shown,) = (each for each in ast.parse(cell.source).body if vars(each).get("name") == "build")
+    assert "unfolded" in cell.metadata.tags
+    assert ast.unparse(shown.body) == bases.code(module.build)
 
 
-def test_the_examples_on_decisions_and_export_run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    docs, names = Path(__file__).parents[1] / "docs", {"rgpr": rgpr, "torch": torch}
-    train, validation, test = (cases.data(seed=seed) for seed in range(3))
-    names |= {"network": cases.network(), "train": train, "validation": validation, "test": test}
-    names |= {"x": test[0], "noise": 9 * torch.randn(50, 4)}
-    for page, start in [("decisions.md", "model = "), ("api.md", "module = ")]:
-        text = (docs / page).read_text(encoding="utf-8")
-        exec(re.search(rf"```python\n({start}.*?)```", text, re.DOTALL)[1], names)
-    assert "AUROC, noise" in capsys.readouterr().out
-    session, x = onnxruntime.InferenceSession("model.onnx"), 1.5 * test[0][:20]
-    found = session.run(None, {session.get_inputs()[0].name: x.numpy()})
-    assert_agrees(dict(zip(names["module"](x), found, strict=True)), names["model"].predict(x))
+@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda notebook: notebook.name)
+def test_a_notebook_spells_out_its_short_names_and_shows_its_models(notebook):
+    prose = " ".join(cell.source for cell in cells(notebook.name, "markdown")).lower()
+    glossary = cells("index", "markdown")[0].source.partition("## Glossary")[2]
+    for short, long in SHORT_NAMES.items():
+        assert short in glossary
+        assert long in prose or not re.search(rf"\b{short.lower()}\b", prose), short
+    code = cells(notebook.name, "code")
+    shown = "".join(cell.source for cell in code if "unfolded" in cell.metadata.get("tags", ()))
+    assert re.search(r"\b(rgpr|cnngp)\.\w+\(", shown)
 
 
-def test_the_readmes_example_runs(tmp_path, monkeypatch):
-    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
-    names = {"network": cases.network(), "train": cases.data(), "validation": cases.data(seed=1)}
-    names["x"] = 1e12 * names["train"][0]
-    exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], names)
-    assert names["prediction"].confidence.max() < 1 / 3 + 1e-3
+@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda notebook: notebook.name)
+def test_every_table_says_which_run_it_is_from_and_no_cell_floods_the_page(notebook):
+    for cell in cells(notebook.name, "code"):
+        assert len(cell.outputs) <= 8
+        for output in (each for each in cell.outputs if each.output_type == "display_data"):
+            if "image/png" in output.data:
+                assert output.metadata["image/png"]["alt"]
+            text = output.data.get("text/html", "")
+            assert len(re.findall("Recorded cpu run|This quick run", text)) >= text.count("<table")

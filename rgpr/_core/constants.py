@@ -5,6 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
+from rgpr._core.precision import WITHOUT_FLOAT64
+
 _ONEDNN = getattr(torch.ops.mkldnn, "_linear_pointwise", None)  # absent from some builds
 
 
@@ -69,6 +71,11 @@ class Buffers(nn.Module):
     def __init__(self, constants: Constants, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__()
         dtype = torch.float64 if isinstance(constants, ExactConstants) else dtype
+        if dtype == torch.float64 and device.type in WITHOUT_FLOAT64:
+            raise TypeError(
+                f"A GP's module computes in float64, which {device.type} lacks: "
+                'use model.to("cpu").module(), or predict().'
+            )
         for name, value in constants.items():
             self.register_buffer(name, value.to(device, dtype, copy=True))
 

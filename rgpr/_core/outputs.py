@@ -24,6 +24,10 @@ class Gaussian:
             for a point estimate.
         basis: A matrix V, (outputs, k), if the covariances are V·diag(covariance)·Vᵀ with
             `covariance` of shape (n, k).
+
+    Examples:
+        >>> rgpr.Gaussian(torch.zeros(1, 2), torch.tensor([[1.0, 4.0]])).variance.tolist()
+        [[1.0, 4.0]]
     """
 
     def __init__(
@@ -105,6 +109,10 @@ class Samples:
 
     Args:
         values: (samples, n, outputs).
+
+    Examples:
+        >>> rgpr.Samples(torch.tensor([[[0.0, 1.0]], [[2.0, 5.0]]])).mean.tolist()
+        [[1.0, 3.0]]
     """
 
     def __init__(self, values: Tensor) -> None:

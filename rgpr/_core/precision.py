@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 T = TypeVar("T")
+WITHOUT_FLOAT64 = {"mps"}  # types of device
 
 
 class _Mode(threading.local):
@@ -30,12 +31,12 @@ def single(tensor: Tensor) -> Tensor:
 
 def double_device(device: torch.device) -> torch.device:
     """`device`, or the CPU if it has no float64."""
-    return torch.device("cpu") if device.type == "mps" else device
+    return torch.device("cpu") if device.type in WITHOUT_FLOAT64 else device
 
 
 def double(tensor: Tensor) -> Tensor:
     """Float64, on the tensor's device if that has it."""
-    return (tensor.cpu() if tensor.is_mps else tensor).double()
+    return (tensor if tensor.is_cpu else tensor.to(double_device(tensor.device))).double()
 
 
 def working(tensor: Tensor) -> Tensor:

@@ -26,6 +26,13 @@ def show_progress(enabled: bool = True) -> None:
 
     A bar appears once a call has lasted two seconds. The environment variable `TQDM_DISABLE=1`
     hides it too.
+
+    Args:
+        enabled: Whether to show them.
+
+    Examples:
+        >>> rgpr.show_progress(False)
+        >>> rgpr.show_progress(True)
     """
     global _wanted
     _wanted = bool(enabled)

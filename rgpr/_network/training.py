@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from rgpr._core import progress
 from rgpr._core.arguments import warn
 from rgpr._data import batches
 
+_UNSEEN_STEPS = 25  # on a GPU, which has to stop whenever we look at the loss
+
 
 @contextmanager
 def seeded(*seeds: int) -> Iterator[torch.Generator]:
@@ -23,11 +25,13 @@ def seeded(*seeds: int) -> Iterator[torch.Generator]:
     Initialisers, dropout and loaders take no generator, so this is how `seed` reaches them.
     """
     seed = int(np.random.SeedSequence(seeds).generate_state(1)[0])
-    cuda = list(range(torch.cuda.device_count())) if torch.cuda.is_initialized() else []
-    with torch.random.fork_rng(devices=cuda):
+    with torch.random.fork_rng(devices=[]), ExitStack() as stack:
         torch.default_generator.manual_seed(seed)
-        if cuda:
-            torch.cuda.manual_seed_all(seed)
+        name = getattr(torch.accelerator.current_accelerator(), "type", "")
+        gpus: Any = name and torch.get_device_module(name)
+        if gpus and getattr(gpus, "is_initialized", gpus.is_available)():  # MPS has only the second
+            stack.enter_context(torch.random.fork_rng(range(gpus.device_count()), device_type=name))
+            getattr(gpus, "manual_seed_all", gpus.manual_seed)(seed)
         yield torch.default_generator
 
 
@@ -51,6 +55,17 @@ def train(
     A batch of one row is skipped, since BatchNorm cannot train on it. `read` makes the
     batches.
     """
+    losses: list[Tensor] = []
+
+    def look() -> None:
+        number = torch.stack(losses).mean().item()
+        losses.clear()
+        if not math.isfinite(number):
+            raise FloatingPointError(
+                f"{label} diverged in epoch {epoch + 1}: lower the learning rate."
+            )
+        progress.tick(f"step={steps}, loss={number:.3f}")
+
     with progress.Task(label):
         for epoch in progress.counted(range(start, epochs), epochs, "epoch", done=start):
             steps = skipped = 0
@@ -61,15 +76,15 @@ def train(
                         continue
                     optimizer.zero_grad()
                     value = loss(x, y)
-                    if not math.isfinite(number := value.item()):
-                        raise FloatingPointError(
-                            f"{label} diverged in epoch {epoch + 1}: lower the learning rate."
-                        )
+                    losses.append(value.detach())
+                    steps += 1
+                    if value.is_cpu or len(losses) == _UNSEEN_STEPS:
+                        look()
                     value.backward()
                     optimizer.step()
                     after_step()
-                    steps += 1
-                    progress.tick(f"step={steps}, loss={number:.3f}")
+            if losses:
+                look()
             if steps == 0:
                 raise ValueError(f"{label} needs batches of at least two rows to train on.")
             if skipped > 1 and epoch == start:

@@ -1,8 +1,7 @@
 """CNN+GP (Tran et al., 2019): random-feature Gaussian processes as modules for your own loop.
 
-network = nn.Sequential(cnngp.with_dropout(backbone), cnngp.GPHead(in_features, classes))
-loss = -cnngp.elbo(network, x, y, len(train)) / len(train)
-rgpr.MCDropout(network).predict(x).probs
+Put a `GPHead` on a backbone from `with_dropout`, train both on the `elbo`, and predict with
+`rgpr.MCDropout`.
 """
 
 from rgpr.cnngp.features import RandomFeatures

@@ -56,8 +56,10 @@ class ArcCosineFeatures(Variational):
         return projected.relu_().reshape(*x.shape[:-1], self.num_features)
 
     def extra_repr(self) -> str:
-        """The sizes."""
-        return f"{self.in_features}, {self.num_features}"
+        """The sizes and settings."""
+        names = ("omega", "diagonals", "keep")
+        settings = (f"{name}={getattr(self, name)!r}" for name in names if hasattr(self, name))
+        return ", ".join([str(self.in_features), str(self.num_features), *settings])
 
     @abstractmethod
     def _project(self, x: Tensor, scale: Tensor) -> Tensor:
@@ -76,6 +78,10 @@ class RandomFeatures(ArcCosineFeatures):
         lengthscale: The first ℓ: one number, or one per input.
         omega: "fixed" keeps the random draw. "variational" learns it, with dropout on its rows.
         keep: π of a variational Ω; 1 learns it without dropout.
+
+    Examples:
+        >>> rgpr.cnngp.RandomFeatures(2, 128)(x).shape
+        torch.Size([300, 128])
     """
 
     weight: Tensor

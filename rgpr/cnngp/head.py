@@ -26,6 +26,10 @@ class GPHead(nn.Module):
         keep: π, the probability that a row of W is kept.
         features: Makes a Φ from its input width and `num_features`: `RandomFeatures`, `SORF`, or
             a `functools.partial` of either.
+
+    Examples:
+        >>> rgpr.cnngp.GPHead(2, 3, depth=2, features=rgpr.cnngp.SORF)(x).shape
+        torch.Size([300, 3])
     """
 
     def __init__(

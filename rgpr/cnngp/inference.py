@@ -60,6 +60,11 @@ def with_dropout(backbone: nn.Module, keep: float = 0.5) -> nn.Module:
     Args:
         backbone: Any network. It is not changed.
         keep: π, the probability that an input is kept.
+
+    Examples:
+        >>> backbone = nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.Conv2d(4, 8, 3))
+        >>> rgpr.cnngp.with_dropout(backbone, keep=0.9)(torch.rand(5, 1, 8, 8)).shape
+        torch.Size([5, 8, 4, 4])
     """
     keep, holder = probability("keep", keep), nn.Sequential(copy.deepcopy(require_module(backbone)))
     wrapped: dict[nn.Module, DropoutLayer] = {}  # a layer that is used twice counts once
@@ -77,7 +82,15 @@ def with_dropout(backbone: nn.Module, keep: float = 0.5) -> nn.Module:
 
 
 def kl_divergence(network: nn.Module) -> Tensor:
-    """The ELBO's KL term: the sum over W, Ω and the filters of `with_dropout`."""
+    """The ELBO's KL term: the sum over W, Ω and the filters of `with_dropout`.
+
+    Args:
+        network: Any module that holds such layers.
+
+    Examples:
+        >>> rgpr.cnngp.kl_divergence(rgpr.cnngp.GPHead(2, 3)).item() >= 0
+        True
+    """
     terms = [module.kl() for module in network.modules() if isinstance(module, Variational)]
     if not terms:
         raise ValueError(
@@ -95,9 +108,15 @@ def elbo(network: nn.Module, x: Tensor, labels: Tensor, total: int, samples: int
     Args:
         network: In train mode, so that it draws masks.
         x: The minibatch's m inputs.
-        labels: Their classes, (m,).
+        labels: Their classes, (m,). On the CPU they are checked without stopping a GPU.
         total: n, the number of training examples.
         samples: N_MC, the number of passes.
+
+    Examples:
+        >>> from rgpr import cnngp
+        >>> head = cnngp.GPHead(2, 3)
+        >>> loss = -cnngp.elbo(head, x[:50], y[:50], total=len(x)) / len(x)
+        >>> loss.backward()
     """
     if not network.training:
         raise ValueError("In eval mode the network draws no masks: call network.train() first.")
@@ -105,5 +124,6 @@ def elbo(network: nn.Module, x: Tensor, labels: Tensor, total: int, samples: int
         raise ValueError(f"A minibatch needs one label per input, not {len(labels)} for {len(x)}.")
     total, samples = count("total", total, minimum=len(x)), count("samples", samples)
     logits = class_logits(single(torch.cat([call(network, x) for _ in range(samples)])))
-    labels = class_labels(labels, logits.shape[1]).to(logits.device).repeat(samples)
+    labels = class_labels(labels, logits.shape[1]).repeat(samples)
+    labels = labels.to(logits.device, non_blocking=labels.is_cpu)
     return -total * functional.cross_entropy(logits, labels) - kl_divergence(network)

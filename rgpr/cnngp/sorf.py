@@ -32,6 +32,10 @@ class SORF(ArcCosineFeatures):
         diagonals: "fixed" keeps the signs, and "learned" makes them parameters. "dropout" adds
             mask·z to them, where z is learned under the prior N(0, 0.01).
         keep: π of that mask.
+
+    Examples:
+        >>> rgpr.cnngp.SORF(2, 128)(x).shape
+        torch.Size([300, 128])
     """
 
     signs: Tensor

@@ -15,35 +15,44 @@ from torch.profiler import ProfilerActivity, profile
 Job = Callable[[], object]
 
 
-def ratios(reference: Job, jobs: Mapping[str, Job], rounds: int) -> dict[str, float]:
+def ratios(
+    reference: Job, jobs: Mapping[str, Job], rounds: int, device: torch.device | None = None
+) -> dict[str, float]:
     """Each job's time as a multiple of the reference's: the median over interleaved rounds.
 
     Every job is timed between two runs of the reference, so a slow spell of the machine cancels.
-    A first, untimed run of each warms the caches.
+    A first, untimed run of each warms the caches. `device` is where they run, if not on the CPU.
     """
     found: dict[str, list[float]] = {name: [] for name in jobs}
     for job in (reference, *jobs.values()):
         job()
     for _ in range(rounds):
         for name, job in jobs.items():
-            before, during, after = _seconds(reference), _seconds(job), _seconds(reference)
+            before, during, after = (_seconds(j, device) for j in (reference, job, reference))
             found[name].append(2 * during / (before + after))
     return {name: statistics.median(values) for name, values in found.items()}
 
 
-def _seconds(job: Job) -> float:
+def _seconds(job: Job, device: torch.device | None) -> float:
     """The mean time of a call, over as many as fill 50 ms."""
-    calls, start = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < 0.05 or not calls:
+
+    def now() -> float:
+        if device is not None and device.type != "cpu":
+            torch.accelerator.synchronize(device)
+        return time.perf_counter()
+
+    calls, start = 0, now()
+    while (elapsed := now() - start) < 0.05 or not calls:
         job()
-        if torch.accelerator.is_available():
-            torch.accelerator.synchronize()
         calls += 1
     return elapsed / calls
 
 
 def peak_megabytes(job: Job) -> float:
-    """The most memory that `job`'s tensors take at once, on all devices, beyond what existed."""
+    """The most memory that `job`'s tensors take at once, beyond what existed.
+
+    The profiler sees no memory of Apple's GPUs, so give it a job that runs on the CPU.
+    """
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs its start and stop
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=True) as trace:
         job()

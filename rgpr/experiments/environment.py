@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
 
 import torch
@@ -24,17 +25,33 @@ def data_folder() -> Path:
 
 
 def available_device(name: str) -> torch.device:
-    """Return the named device, or for "auto" the best one there is."""
-    available = {
-        "cuda": torch.cuda.device_count(),
-        "mps": int(torch.backends.mps.is_available()),
-        "cpu": 1,
-    }
-    usable = [kind for kind, number in available.items() if number]
-    kind, _, index = (usable[0] if name == "auto" else name).partition(":")
-    if kind not in usable or (index and not (index.isdigit() and int(index) < available[kind])):
-        raise ValueError(f"The device {name!r} is not available. Use auto or {', '.join(usable)}.")
-    return torch.device(f"{kind}:{index}" if index else kind)
+    """Return the named device, or for "auto" the best one that works."""
+    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
+    present = [kind for kind, number in counts.items() if number]
+    if name == "auto":
+        for kind in present:
+            if not (fault := _fault(kind)):
+                return torch.device(kind)
+            print(f"rgpr: using the CPU, since {kind} does not work: {fault}", file=sys.stderr)
+        return torch.device("cpu")
+    kind, _, index = name.partition(":")
+    if not (index or "0").isdigit() or int(index or 0) >= (counts | {"cpu": 1}).get(kind, 0):
+        choices = ", ".join([*present, "cpu"])
+        raise ValueError(f"The device {name!r} is not available. Use auto or {choices}.")
+    device = torch.device(f"{kind}:{index}" if index else kind)
+    if fault := _fault(str(device)):
+        raise ValueError(f"The device {name!r} does not work: {fault} Or use the device cpu.")
+    return device
+
+
+def _fault(device: str) -> str:
+    """Why an operation fails there, if it does: torch also counts cards that it cannot use."""
+    try:
+        torch.ones(1, device=device).add(1).item()
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        return f"{cause}. Update the driver, or install a build of torch that suits it."
+    return ""
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -50,6 +67,8 @@ def choose_device(name: str = "auto") -> torch.device:
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
-    """Tell whether `device` is a processor with bfloat16 instructions."""
+    """Tell whether `device` has bfloat16 instructions."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
     features = torch.cpu.get_capabilities()
     return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))

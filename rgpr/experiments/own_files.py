@@ -12,7 +12,8 @@ from typing import Any
 
 STAMP = "rgpr_sources"  # in an executed notebook's metadata
 _MARKS = {  # by suffix: how every release's files of that kind start
-    ".csv": rb"format_version,notebook,|notebook,.*,mean,std,runs\b|row,.*,lower_95,upper_95,",
+    ".csv": rb"format_version,notebook,|notebook,.*,mean,std,runs\b|row,.*,lower_95,upper_95,"
+    rb"|table,dataset,method,variant,inputs,metric,value\b",
     ".html": rb"(?s)<!doctype html>.*<title>[^<]* \xc2\xb7 rgpr</title>",
     ".safetensors": rb'(?s).{8}\{"__metadata__":\{.*"format":"rgpr-',
 }

@@ -30,6 +30,11 @@ class BNO(VariationalMethod):
         kernel: "dscs", or "rio" for the sum of an RBF kernel on the inputs and one on the
             network's outputs (Qiu et al., 2020).
         inducing_points: How many.
+
+    Examples:
+        >>> base = rgpr.gp.BNO(network, inducing_points=10).fit(train, epochs=3)
+        >>> rgpr.metrics.accuracy(base.predict(x).probs, y) > 0.9
+        True
     """
 
     _ARGUMENTS = ("likelihood", "kernel", "inducing_points")

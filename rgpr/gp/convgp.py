@@ -27,6 +27,12 @@ class ConvGP(SVGP):
         inducing_points: How many patches.
         patch: Their height and width.
         stride: The distance between neighbouring patches. The cost falls with its fourth power.
+
+    Examples:
+        >>> images, labels = torch.rand(40, 1, 8, 8), torch.arange(40) % 2
+        >>> base = rgpr.gp.ConvGP(inducing_points=10, patch=3).fit((images, labels), epochs=1)
+        >>> base.predict(images).probs.shape
+        torch.Size([40, 2])
     """
 
     _ARGUMENTS = (*SVGP._ARGUMENTS, "patch", "stride")

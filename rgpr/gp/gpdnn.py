@@ -22,6 +22,11 @@ class GPDNN(DeepKernelMethod):
         network: A trained network whose last layer is an `nn.Linear`.
         likelihood: "classification" or "regression".
         inducing_points: How many.
+
+    Examples:
+        >>> base = rgpr.gp.GPDNN(network, inducing_points=20).fit(train, epochs=3)
+        >>> rgpr.metrics.accuracy(base.predict(x).probs, y) > 0.9
+        True
     """
 
     _ARGUMENTS = ("likelihood", "inducing_points")

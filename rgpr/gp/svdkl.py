@@ -29,6 +29,11 @@ class SVDKL(DeepKernelMethod):
         network: A trained network whose last layer is an `nn.Linear`.
         likelihood: "classification" or "regression".
         grid_size: Inducing points per feature.
+
+    Examples:
+        >>> base = rgpr.gp.SVDKL(network, grid_size=16).fit(train, epochs=3)
+        >>> rgpr.metrics.accuracy(base.predict(x).probs, y) > 0.9
+        True
     """
 
     _ARGUMENTS = ("likelihood", "grid_size")

@@ -26,6 +26,11 @@ class SVGP(VariationalMethod):
     Args:
         likelihood: "classification" or "regression".
         inducing_points: How many.
+
+    Examples:
+        >>> base = rgpr.gp.SVGP(inducing_points=10).fit(train, epochs=10)
+        >>> rgpr.metrics.accuracy(base.predict(x).probs, y) > 0.9
+        True
     """
 
     _ARGUMENTS: ClassVar[tuple[str, ...]] = ("likelihood", "inducing_points")

@@ -69,6 +69,11 @@ class VariationalMethod(BaseMethod):
             lr: The first learning rate.
             batch_size: Rows per step.
             seed: For the inducing points, the order of the rows and the Monte Carlo draws.
+
+        Examples:
+            >>> base = rgpr.gp.SVGP(inducing_points=10).fit(train, epochs=5, lr=0.1, batch_size=64)
+            >>> rgpr.metrics.accuracy(base.predict(x).probs, y) > 0.9
+            True
         """
         lr, seed = positive("lr", lr), count("seed", seed, minimum=0)
         epochs = None if epochs is None else count("epochs", epochs)

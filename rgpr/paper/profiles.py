@@ -45,7 +45,8 @@ class Profile:
             full = replace(full, flip=dataset != "svhn", seed=seed)
             epochs = _CPU_EPOCHS[architecture][dataset]
             small = replace(full, width=16 if resnet else 4, epochs=epochs, batch_size=64)
-        return full if self.name == "paper" else replace(small, schedule="cosine", bfloat16=True)
+        chosen = full if self.name == "paper" else replace(small, schedule="cosine")
+        return replace(chosen, bfloat16=True)
 
 
 PROFILES = {

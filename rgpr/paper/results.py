@@ -17,6 +17,11 @@ from rgpr.experiments import environment, own_files
 from rgpr.experiments.results_file import COLUMNS, VERSION, read, write
 from rgpr.paper import profiles
 
+RECORDED = "Recorded cpu run"
+LABELS = {"MMC": "mean confidence", "ERR": "error", "MNLL": "NLL"}  # for the papers' own names
+SHARES = ("accuracy", "MMC", "AUROC", "FPR@95", "ECE", "ERR", "coverage", "standard error")  # in %
+PUBLISHED = Path(__file__).with_name("published.csv")
+
 
 class Run:
     """One execution of a notebook: its profile, its device and its measurements."""
@@ -68,27 +73,45 @@ class Run:
         for metric, value in metrics.items():
             measured = {"x": float(x), "metric": metric, "value": float(value), "time": time}
             self._rows[*row.values(), repr(float(x)), metric] = self._context | row | measured
-        write(self.path, self.results)
+        write(self.path, self.results[list(COLUMNS)])
 
     @property
     def results(self) -> pd.DataFrame:
-        """The measurements so far."""
-        return pd.DataFrame(list(self._rows.values()), columns=list(COLUMNS))
+        """The measurements so far, with their `origin`."""
+        rows = pd.DataFrame(list(self._rows.values()), columns=list(COLUMNS))
+        return rows.assign(origin=self.origin)
+
+    @property
+    def about(self) -> pd.DataFrame:
+        """One row that says what is in use, for a figure that has no measurements."""
+        return pd.DataFrame([self._context]).assign(origin=self.origin)
+
+    @property
+    def origin(self) -> str:
+        """What tells this run's tables and figures from the recorded ones."""
+        return f"This {self.profile.name} run"
+
+
+def recorded_files(notebook: str) -> list[Path]:
+    """The committed cpu-profile runs of a notebook: the files NAME.csv and NAME-*.csv."""
+    folder = environment.NOTEBOOKS / "results"
+    return [*folder.glob(f"{notebook}.csv"), *sorted(folder.glob(f"{notebook}-*.csv"))]
 
 
 def recorded(notebook: str) -> list[pd.DataFrame]:
-    """The committed cpu-profile runs of a notebook: the files NAME.csv and NAME-*.csv."""
-    folder = environment.NOTEBOOKS / "results"
-    paths = [*folder.glob(f"{notebook}.csv"), *sorted(folder.glob(f"{notebook}-*.csv"))]
-    runs = [read(path) for path in paths]
-    for run in runs:
-        run.attrs["recorded"] = True
-    return runs
+    """The rows of each, with their `origin`."""
+    return [read(path).assign(origin=RECORDED) for path in recorded_files(notebook)]
+
+
+def source(rows: pd.DataFrame) -> str:
+    """The run, data and networks behind some results."""
+    what = "; ".join(dict.fromkeys([*rows["data"], *rows["network"]]))
+    return f"{', '.join(dict.fromkeys(rows['origin']))}: {what}" if "origin" in rows else what
 
 
 def published(table: str, dataset: str) -> pd.DataFrame:
     """The papers' numbers for one data set, with percentages as fractions."""
-    frame = pd.read_csv(Path(__file__).with_name("published.csv"), keep_default_na=False)
+    frame = pd.read_csv(PUBLISHED, keep_default_na=False)
     return frame[(frame["table"] == table) & (frame["dataset"] == dataset)]
 
 

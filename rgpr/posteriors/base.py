@@ -35,10 +35,23 @@ class BaseMethod(Model):
     Both run with the network in eval mode and without gradients. Their `x` is a tensor or, for a
     network with several inputs, an object that has a length and can be indexed by rows.
 
+    Args:
+        network: A trained `torch.nn.Module`. It is never changed.
+        likelihood: "classification" or "regression".
+
     Attributes:
         single_pass: Set this if `outputs` runs `mean_network` once on its rows. RGPR then reads
             its taps in that pass instead of making another, and `module()` becomes possible.
         thread_safe: Set this if several threads may run `outputs` at once, not in turns.
+
+    Examples:
+        >>> class Jitter(rgpr.BaseMethod):
+        ...     def outputs(self, x, samples, seed):
+        ...         mean = self.forward(x)
+        ...         return rgpr.Gaussian(mean, torch.ones_like(mean))
+        >>> model = rgpr.RGPR(Jitter(network).fit(train)).fit(train)
+        >>> rgpr.metrics.accuracy(model.predict(x).probs, y) > 0.9
+        True
     """
 
     single_pass: bool = False
@@ -64,12 +77,37 @@ class BaseMethod(Model):
 
     @abstractmethod
     def outputs(self, x: Inputs, samples: int | None, seed: int) -> Outputs:
-        """A `Gaussian` or `Samples` for one batch. Random numbers must come from `seed` alone."""
+        """A `Gaussian` or `Samples` for one batch. Random numbers must come from `seed` alone.
+
+        Args:
+            x: One batch of inputs.
+            samples: How many samples to draw, for a method that draws any.
+            seed: Of those draws.
+
+        Examples:
+            >>> class Shaken(rgpr.BaseMethod):
+            ...     def outputs(self, x, samples, seed):
+            ...         random = torch.Generator().manual_seed(seed)
+            ...         shifts = torch.randn(samples, 1, 3, generator=random)
+            ...         return rgpr.Samples(self.forward(x) + shifts)
+            >>> Shaken(network).fit(train).predict(x, samples=5).variance.shape
+            torch.Size([300, 3])
+        """
 
     def learn(self, data: batches.Data) -> None:
         """Learn from `data`, which may be read several times, by assigning to attributes.
 
         By default this checks the data and, for regression, estimates the noise.
+
+        Args:
+            data: What `fit` was given. Read it with `examples`.
+
+        Examples:
+            >>> class Counting(rgpr.PointEstimate):
+            ...     def learn(self, data):
+            ...         self.rows = sum(len(y) for x, y in self.examples(data))
+            >>> Counting(network).fit(train).rows
+            600
         """
         if self.likelihood == "regression":
             pairs = ((self.outputs(x, None, 0).mean, y) for x, y in self.examples(data))
@@ -79,13 +117,29 @@ class BaseMethod(Model):
                 pass
 
     def forward(self, x: Inputs) -> Tensor:
-        """Run `mean_network` on `x`, converted to its type and device: (n, outputs)."""
+        """Run `mean_network` on `x`, converted to its type and device: (n, outputs).
+
+        Args:
+            x: One batch of inputs.
+
+        Examples:
+            >>> rgpr.PointEstimate(network).forward(x).shape
+            torch.Size([300, 3])
+        """
         assert self.mean_network is not None
         plain = isinstance(x, Tensor) and x.is_floating_point()
         return forward(self.mean_network, x if plain else self.intake.cast(x))
 
     def examples(self, data: batches.Data) -> Iterator[tuple[Inputs, Tensor]]:
-        """Checked batches: labels as (n,) integers, or targets as float64 (n, outputs)."""
+        """Checked batches: labels as (n,) integers, or targets as float64 (n, outputs).
+
+        Args:
+            data: A DataLoader, a Dataset, an iterable of batches, or an `(inputs, targets)` pair.
+
+        Examples:
+            >>> [len(y) for x, y in rgpr.PointEstimate(network.eval()).examples(test)]
+            [128, 128, 44]
+        """
         for x, y in self.intake.examples(data):
             if self._witnesses is not None:
                 self._witnesses.note(x, y)
@@ -102,7 +156,16 @@ class BaseMethod(Model):
         return self._noise_std
 
     def fit(self, data: batches.Data) -> Self:
-        """Fit to training data. If this fails, the model stays as it was."""
+        """Fit to training data. If this fails, the model stays as it was.
+
+        Args:
+            data: A DataLoader, a Dataset, an iterable of batches, or an `(inputs, targets)` pair.
+
+        Examples:
+            >>> base = rgpr.LastLayerLaplace(network).fit(train)
+            >>> rgpr.metrics.accuracy(base.predict(x).probs, y) > 0.9
+            True
+        """
         with self._fitting() as draft:
             draft.learn(data if self._reads_once() else batches.repeatable(data))
         return self
@@ -113,7 +176,18 @@ class BaseMethod(Model):
         outliers: batches.Data | None = None,
         objective: str | None = None,
     ) -> Self:
-        """Choose a Laplace prior, a temperature, or a regression's noise, by validation NLL."""
+        """Choose a Laplace prior, a temperature, or a regression's noise, by validation NLL.
+
+        Args:
+            validation: Examples that the network was not trained on.
+            outliers: Must be None. Only `RGPR.tune` takes any.
+            objective: None, or "nll", which is the only one here.
+
+        Examples:
+            >>> base = rgpr.LastLayerLaplace(network).fit(train).tune(validation)
+            >>> rgpr.metrics.accuracy(base.predict(x).probs, y) > 0.9
+            True
+        """
         if outliers is not None or objective not in (None, "nll"):
             raise ValueError(
                 f"{type(self).__name__} is tuned by validation NLL alone. "

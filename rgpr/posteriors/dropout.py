@@ -35,6 +35,10 @@ class MCDropout(BaseMethod):
     Args:
         network: A network trained with dropout.
         likelihood: "classification" or "regression".
+
+    Examples:
+        >>> rgpr.MCDropout(network).predict(x, samples=50).variance.min().item() > 0
+        True
     """
 
     thread_safe = True

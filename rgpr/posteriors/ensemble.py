@@ -21,6 +21,13 @@ class Ensemble(BaseMethod):
     Args:
         networks: The members. RGPR taps the first.
         likelihood: "classification" or "regression".
+
+    Examples:
+        >>> import copy
+        >>> members = [network, copy.deepcopy(network)]  # train yours from different seeds
+        >>> base = rgpr.Ensemble(members)
+        >>> rgpr.metrics.accuracy(base.predict(x).probs, y) > 0.9
+        True
     """
 
     thread_safe = True

@@ -75,6 +75,12 @@ class Intake(NamedTuple):
             self.schema.casts.update({keys[name]: kind for name, kind in found.items()})
         return self._converted(x, {name: self.schema.casts[key] for name, key in keys.items()})
 
+    def sent(self, x: Inputs) -> Inputs:
+        """On the network's device, so that a method with many passes sends its batch only once."""
+        if self.networks and isinstance(x, Tensor) and x.dtype == torch.float32:
+            return x.to(placement(self.networks[0])[0])
+        return x
+
     def stand_in(self, empty: Inputs) -> Inputs:
         """One row, from which a batch without rows can take the shapes of its results."""
         shapes = self.schema.shapes

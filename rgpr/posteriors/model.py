@@ -87,6 +87,10 @@ class Model(ABC):
                 default a sampled base uses its own number, and "mc" on a Gaussian base 100.
             seed: Decides every random number.
             batch_size: The most rows that pass through the network at once.
+
+        Examples:
+            >>> model.predict(x).probs.shape
+            torch.Size([300, 3])
         """
         self.require_ready("predict()")
         if being_transformed():
@@ -114,6 +118,12 @@ class Model(ABC):
                 of 90 % needs 9 rows, and 1,000 make it exact to about a point.
             link: As you will give it to `predict`.
             samples: Likewise.
+
+        Examples:
+            >>> base = rgpr.LastLayerLaplace(network).fit(train)
+            >>> calibrated = rgpr.RGPR(base).fit(train).calibrate(validation)
+            >>> calibrated.predict(x).p_value.shape
+            torch.Size([300])
         """
         self._require_current("calibrate()")
         found, targets = self.predict_examples(held_out, link, samples)
@@ -134,6 +144,10 @@ class Model(ABC):
         It takes the network's own arguments, and returns a dict of tensors on its device: `mean`,
         `variance`, a classifier's `probs`, `novelty` and, after `calibrate`, `p_value`. It has its
         own frozen copy of the network. Base methods that need several passes have no module.
+
+        Examples:
+            >>> sorted(model.module()(x))
+            ['mean', 'novelty', 'p_value', 'probs', 'variance']
         """
         self._require_current("module()")
         with Evaluating(*self.intake.networks):
@@ -146,7 +160,14 @@ class Model(ABC):
             return Shipped(slim._module_outputs, network, device)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model, without the network, to a safetensors file for `rgpr.load`."""
+        """Write the fitted model, without the network, to a safetensors file for `rgpr.load`.
+
+        Args:
+            path: The file. If the write fails, one that is there already is kept.
+
+        Examples:
+            >>> model.save("model.safetensors")
+        """
         self._require_current("save()")
         file.write(path, self.entry(), [Fingerprint.of(each) for each in self.intake.networks])
 
@@ -196,7 +217,7 @@ class Model(ABC):
         ):
             for x in inputs:
                 rows = x if len(x) else intake.accept(intake.stand_in(x))
-                parts.append(self._predict_batch(rows, samples, seed, generator))
+                parts.append(self._predict_batch(intake.sent(rows), samples, seed, generator))
             found = joined(parts)
         return found if len(x) else found[:0]
 

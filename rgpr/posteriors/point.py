@@ -13,6 +13,10 @@ class PointEstimate(BaseMethod):
     Args:
         network: A trained network that returns logits or regression outputs.
         likelihood: "classification" or "regression".
+
+    Examples:
+        >>> rgpr.PointEstimate(network).predict(x).variance.max().item()
+        0.0
     """
 
     single_pass = thread_safe = True

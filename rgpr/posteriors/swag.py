@@ -43,6 +43,11 @@ class SWAG(BaseMethod):
         scale: Multiplies the covariance.
         samples: How many weight samples are fixed; `predict` can use fewer.
         seed: For the training and the samples.
+
+    Examples:
+        >>> base = rgpr.SWAG(network).fit(train, epochs=3)
+        >>> rgpr.metrics.accuracy(base.predict(x).probs, y) > 0.9
+        True
     """
 
     _built: tuple[nn.Module, list[dict[str, Tensor]]] | None  # see `_materialised`
@@ -82,6 +87,20 @@ class SWAG(BaseMethod):
 
         Until `fit(train)` refits them, BatchNorm statistics are the snapshots' average. Those that
         are the same in all snapshots are frozen, and stay so. Other buffers are the last one's.
+
+        Args:
+            network: The network that you are training.
+
+        Examples:
+            >>> base = rgpr.SWAG(network)
+            >>> for step in range(5):  # your own training loop
+            ...     optimizer.zero_grad()
+            ...     nn.functional.cross_entropy(network(train[0]), train[1]).backward()
+            ...     optimizer.step()
+            ...     _ = base.collect(network)
+            >>> base = base.fit(train)
+            >>> rgpr.metrics.accuracy(base.predict(x).probs, y) > 0.9
+            True
         """
         shapes = [
             [p.shape for p in n.parameters()] for n in (require_module(network), self.network)
@@ -115,6 +134,11 @@ class SWAG(BaseMethod):
             weight_decay: Of SGD.
             batch_size: For training and for the statistics.
             statistics_batches: Refit the statistics on only so many batches.
+
+        Examples:
+            >>> base = rgpr.SWAG(network).fit(train, epochs=2, lr=0.005, snapshots_per_epoch=2)
+            >>> rgpr.metrics.accuracy(base.predict(x).probs, y) > 0.9
+            True
         """
         epochs = count("epochs", (0 if self._collected else 20) if epochs is None else epochs, 0)
         sgd = {"lr": positive("lr", lr), "momentum": 0.9}

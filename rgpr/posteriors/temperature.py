@@ -18,8 +18,16 @@ class TemperatureScaling(BaseMethod):
 
     Give `fit` (or `tune`, which does the same) data that the network was not trained on.
 
+    Args:
+        network: A trained classifier that returns logits.
+
     Attributes:
         temperature: That number, between 0.01 and 100.
+
+    Examples:
+        >>> base = rgpr.TemperatureScaling(network).fit(validation)
+        >>> rgpr.metrics.accuracy(base.predict(x).probs, y) > 0.9
+        True
     """
 
     single_pass = thread_safe = True

@@ -51,6 +51,12 @@ class RGPR(Model):
         taps: What the kernel sees: "standardized" activations as in the paper's experiments,
             "raw" ones as in its formulas, or one of this project's extensions: "whitened" ones, or
             the one distance of "radial", which `rgpr.fit` uses. That has a single σ².
+
+    Examples:
+        >>> base = rgpr.LastLayerLaplace(network).fit(train)
+        >>> paper = rgpr.RGPR(base, variance=1.0).fit(train)
+        >>> round(paper.predict(1e9 * x).confidence.max().item(), 2)  # 1/C, for three classes
+        0.33
     """
 
     _ARGUMENTS = ("taps",)
@@ -110,7 +116,15 @@ class RGPR(Model):
         return self.base.noise_std
 
     def fit(self, data: batches.Data) -> Self:
-        """Learn where the training data lie at each tap. Inputs alone will do."""
+        """Learn where the training data lie at each tap. Inputs alone will do.
+
+        Args:
+            data: A DataLoader, a Dataset, an iterable of batches, or an `(inputs, targets)` pair.
+
+        Examples:
+            >>> rgpr.RGPR(rgpr.PointEstimate(network)).fit(train).layers
+            ['input', 'features']
+        """
         self.base.require_ready("RGPR can be fitted on it")
         given, intake = self._given_variance, self.intake
         radial = self.taps == "radial"
@@ -165,6 +179,12 @@ class RGPR(Model):
             nll_tolerance: Afterwards, shrink all variances until the validation NLL is at most
                 this much above the base's. None turns that off, as in the paper.
             seed: For the default outliers and a sampled base.
+
+        Examples:
+            >>> base = rgpr.LastLayerLaplace(network).fit(train)
+            >>> tuned = rgpr.RGPR(base, taps="whitened").fit(train).tune(validation)
+            >>> len(tuned.variance) == len(tuned.layers)  # one σ² for each tap
+            True
         """
         self.require_ready("tune()")
         regression, radial = self.likelihood == "regression", self.taps == "radial"
@@ -208,6 +228,13 @@ class RGPR(Model):
 
         It is the root mean square of the standardized input, and of several inputs the largest.
         It needs radial taps.
+
+        Args:
+            x: Inputs, in any form that `predict` takes.
+
+        Examples:
+            >>> round(model.distance(train[0]).max().item(), 3)
+            1.0
         """
         if not self._fenced("distance()"):
             return super().distance(x)
@@ -222,6 +249,11 @@ class RGPR(Model):
 
         Args:
             confidence: Above 1/C and below 1.
+
+        Examples:
+            >>> beyond = model.distance(100 * x) >= model.radius(0.4)
+            >>> model.predict(100 * x[beyond]).confidence.max().item() <= 0.4
+            True
         """
         if not self._fenced("radius()"):
             return super().radius(confidence)
@@ -232,7 +264,16 @@ class RGPR(Model):
         return found.radius(positive("confidence", confidence))
 
     def to(self, device: str | torch.device) -> Self:
-        """Compute on `device` from now on, with copies of the base and its network."""
+        """Compute on `device` from now on, with copies of the base and its network.
+
+        Args:
+            device: Such as "cpu" or "cuda:1".
+
+        Examples:
+            >>> device = "cuda" if torch.cuda.is_available() else "cpu"
+            >>> model.to(device).predict(x).probs.device.type  # predictions always come back
+            'cpu'
+        """
         self.base = copy.copy(self.base).to(device)
         return self
 

@@ -12,7 +12,7 @@ from rgpr._core.arguments import positive
 from rgpr._core.extras import require
 from rgpr.runner.notebooks import catalogue
 
-_NEEDED = ("papermill", "nbconvert", "latex2mathml", "seaborn", "distributed")
+_NEEDED = ("papermill", "nbconvert", "latex2mathml", "seaborn", "distributed", "docstring_parser")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

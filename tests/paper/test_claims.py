@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from rgpr.paper import claims, results
+from rgpr.paper.claims import findings
 from rgpr.paper.claims.verdicts import settings
 from rgpr.runner.notebooks.catalogue import notebooks
 
@@ -16,31 +17,72 @@ def run(profile="cpu", seed=0, deeper=0.31):
     return pd.DataFrame(shared | {"x": [1.0, 2.0], "value": [0.3, deeper]})
 
 
-def outcome(*runs):
-    rows = claims.scoreboard(runs, "deep_gp_and_sorf").set_index("item")
-    assert set(rows.drop("Fig. 3").verdict) == {"not run"}
-    return rows.loc["Fig. 3"]
+def detection(alone, tuned, seed=0, dataset="mnist"):
+    """The paper's Table 6 has a gain of more than a point on MNIST, and a tie on CIFAR-100."""
+    architecture = "lenet" if dataset == "mnist" else "resnet18"
+    given = {"profile": "cpu", "seed": seed, "dataset": dataset, "architecture": architecture}
+    shared = {"notebook": "ood_detection", "experiment": "detection", "metric": "AUROC"}
+    shared |= {"parameters": json.dumps(given), "data": "data", "network": "net", "method": "LLL"}
+    sets = results.published("Table 6", dataset).inputs.unique()
+    return pd.concat(
+        pd.DataFrame(shared | {"variant": variant, "inputs": sets, "value": value})
+        for variant, value in {"alone": alone, "RGPR, tuned": tuned}.items()
+    ).reset_index()
+
+
+def outcomes(item, *runs):
+    found = claims.scoreboard(runs, runs[0].notebook.iloc[0] if runs else "deep_gp_and_sorf")
+    return next(judged.outcomes for judged in found if judged.claim.item == item)
 
 
 @pytest.mark.parametrize(
     ("runs", "verdict"),
     [
         ([], "not run"),
-        ([run()], "reproduced"),
+        ([run()], "the direction agrees"),
         ([run(deeper=0.33)], "differs"),
         ([run("quick")], "not comparable"),
         ([run("quick"), run("paper", deeper=0.4), run("cpu")], "differs"),
     ],
 )
 def test_a_verdict_follows_the_rule_on_the_largest_run_and_never_rewards_a_stand_in(runs, verdict):
-    assert outcome(*runs).verdict == verdict
+    assert outcomes("Fig. 3", *runs)[0].verdict == verdict
 
 
 def test_seeds_are_averaged_before_the_rule_is_applied():
-    found = outcome(*settings(pd.concat([run(deeper=0.33), run(seed=1, deeper=0.29)])))
-    assert found.verdict == "reproduced"
-    assert found.ours.split() == "ERR: depth 1 30.0 %, depth 2 31.0 %".split()
-    assert found.scale == "cpu profile; some data; a network; mean of 2 seeds"
+    runs = settings(pd.concat([run(deeper=0.33), run(seed=1, deeper=0.29)]))
+    (found,) = outcomes("Fig. 3", *runs)
+    assert found.verdict == "the direction agrees"
+    assert [text.split() for text in found.numbers.ours] == [["30.0", "%"], ["31.0", "%"]]
+    assert (found.scale, found.seeds) == ("cpu run: some data; a network", 2)
+
+
+@pytest.mark.parametrize(
+    ("gains", "verdict"),
+    [
+        ([0.1], "the direction agrees"),
+        ([0.001], "within noise"),
+        ([-0.001], "within noise"),
+        ([-0.1], "differs"),
+        ([0.05, 0.06, 0.07], "the direction agrees"),
+        ([-0.08, 0.06, 0.2], "within noise"),
+    ],
+)
+def test_an_effect_must_be_larger_than_its_noise_and_says_nothing_of_the_values(gains, verdict):
+    rows = pd.concat(detection(0.5, 0.5 + gain, seed) for seed, gain in enumerate(gains))
+    assert outcomes("Table 6, the effect", *settings(rows))[0].verdict == verdict
+    assert outcomes("Table 6, the values", *settings(rows))[0].verdict == "differs"
+
+
+@pytest.mark.parametrize("tuned", [0.3, 0.9])
+def test_nothing_differs_from_a_tie_in_the_paper(tuned):
+    found = outcomes("Table 6, the effect", detection(0.6, tuned, dataset="cifar100"))
+    assert [each.verdict for each in found] == ["not run", "not run", "within noise"]
+
+
+def test_the_scale_names_only_what_the_rule_has_used():
+    other = run().assign(experiment="speed", data="other data", network="another network")
+    assert "other" not in outcomes("Fig. 3", pd.concat([other, run()], ignore_index=True))[0].scale
 
 
 @pytest.fixture(scope="module")
@@ -49,15 +91,22 @@ def recorded():
 
 
 def test_only_lsun_and_the_paper_panels_lack_a_recorded_run(recorded):
-    rows = claims.scoreboard(recorded)
-    toys = rows.notebook.isin(["kernel", "toy_classification", "toy_regression"])
-    absent = rows[(rows.verdict == "not run") & ~toys & ~rows["item"].str.contains("LSUN")]
-    assert absent[["item", "case"]].to_numpy().tolist() == [
-        ["Fig. 1", "CIFAR-10, shallow"],
-        ["Fig. 1", "CIFAR-100, deep"],
+    absent = [
+        (claim.item, outcome.case)
+        for claim, found in claims.scoreboard(recorded)
+        for outcome in found
+        if outcome.verdict == "not run" and not claim.synthetic and "LSUN" not in claim.item
     ]
+    assert absent == [("Fig. 1", "CIFAR-10, shallow"), ("Fig. 1", "CIFAR-100, deep")]
+
+
+def test_every_case_has_an_anchor_of_its_own(recorded):
+    anchors = [each.anchor for judged in claims.scoreboard(recorded) for each in judged.outcomes]
+    anchors += [claim.anchor for claim in claims.CLAIMS]
+    assert len(set(anchors)) == len(anchors)
 
 
 def test_measurements_that_are_not_numbers_satisfy_no_rule(recorded):
-    rows = claims.scoreboard([run.assign(value=float("nan")) for run in recorded])
-    assert not rows.verdict.isin(["reproduced", "met"]).any()
+    board = claims.scoreboard([run.assign(value=float("nan")) for run in recorded])
+    found = {outcome.verdict for judged in board for outcome in judged.outcomes}
+    assert found == {findings.DIFFERS, findings.MISSED, findings.NOT_COMPARABLE, findings.NOT_RUN}

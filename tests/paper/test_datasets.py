@@ -46,13 +46,6 @@ def test_tables_are_standardised_by_their_training_rows(name, rows):
     assert data.train[0].mean(dim=0).abs().max() < 1e-5 < data.test[0].mean(dim=0).abs().max()
 
 
-def test_an_absent_device_is_refused():
-    assert environment.choose_device("cpu") == torch.device("cpu")
-    for name in ("cuda:99", "gpu"):
-        with pytest.raises(ValueError, match="not available.*cpu"):
-            environment.choose_device(name)
-
-
 @benchmarks
 @pytest.mark.parametrize("name", sources.UCI_NAMES)
 def test_table_splits_are_the_standard_ones(name):

@@ -97,7 +97,7 @@ def test_the_papers_networks_have_their_known_sizes():
     assert dense(torch.rand(2, 3, 32, 32)).shape == (2, 10)
 
 
-@pytest.mark.parametrize("p", [0.5, 0.25])
+@pytest.mark.parametrize("p", [0.5, 0.25, 0.375])
 def test_masks_from_the_cpu_keep_the_right_share_and_the_mean(p):
     with noise.MasksFromCpu():
         dropped = torch.nn.Dropout(p)(torch.ones(4000, 3, 2, 5))

@@ -116,6 +116,7 @@ def test_failures_stop_no_other_job_and_a_rerun_does_only_them(demo, capsys):
     assert rows.value.tolist() == [0, -2, -4, -6, -8]
     assert set(zip(rows.rate, rows.device, strict=True)) == {(-2, 3)}
     assert (summary.mean, summary.std, summary.runs) == (-4, pytest.approx(10**0.5), 5)
+    assert summary.standard_error == pytest.approx(2**0.5)
     assert len(results.read("out/results.csv")) == 5
 
     Path("out/jobs", rows.job[2], "demo.csv").unlink()
@@ -204,7 +205,7 @@ def test_values_stay_text_in_paths_tables_and_pages(demo, tmp_path):
         assert set(pd.read_csv(f"a/{{out}}/{table}.csv")["name"]) == {*names[:3], "'=1+1"}
     assert main(["report", "--from", "a/{out}"]) == 0
     pages = [path.read_text(encoding="utf-8") for path in Path("report").glob("*.html")]
-    assert len(pages) == 6
+    assert len(pages) == 8
     assert all("&lt;b&gt;x" in page and "<b>" not in page and "{x}" in page for page in pages)
 
 
@@ -246,4 +247,8 @@ def test_a_saved_folder_is_reported_and_needs_no_job_again(version, tmp_path, ca
         saved = pd.read_csv(original / name)
         pd.testing.assert_frame_equal(pd.read_csv(Path(folder, name))[saved.columns], saved)
     assert main(["report", "--from", folder, "--out", str(tmp_path / "report")]) == 0
-    assert "mean of 2 seeds" in (tmp_path / "report" / "index.html").read_text(encoding="utf-8")
+    front, table = (
+        (tmp_path / "report" / f"{name}.html").read_text("utf-8") for name in ("index", "summary")
+    )
+    assert "rest on 2 seeds" in front
+    assert all(part in table for part in (r"\begin{tabular}", r"\ensuremath{\pm}", r"\bottomrule"))

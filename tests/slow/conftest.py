@@ -2,6 +2,9 @@
 
 import os
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from selenium import webdriver
@@ -15,6 +18,27 @@ def program():
         return found
 
     return program
+
+
+@pytest.fixture(scope="session")
+def new_report():
+    def new_report(folder, device=None, **variables):
+        """Run every notebook, with `folder / "cache"` as the cache."""
+        device, out = device or os.environ.get("RGPR_DEVICE", "cpu"), folder / "report"
+        command = [Path(sys.executable).with_name("rgpr"), "report", "--device", device]
+        variables |= {"RGPR_CACHE": str(folder / "cache")}
+        subprocess.run([*command, "--out", out], env=os.environ | variables, check=True)
+        return out
+
+    return new_report
+
+
+@pytest.fixture(scope="session")
+def report(new_report, tmp_path_factory):
+    """A new report, or the one that RGPR_REPORT names, with its folder `cache` beside it."""
+    if given := os.environ.get("RGPR_REPORT"):
+        return Path(given).resolve()
+    return new_report(tmp_path_factory.mktemp("first"))
 
 
 @pytest.fixture

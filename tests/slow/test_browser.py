@@ -1,56 +1,61 @@
-"""The report and JupyterLab's sliders, in headless Chromium."""
+"""The report, in headless Chromium."""
 
 import json
-import os
-import secrets
-import socket
-import subprocess
-import sys
-from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
-from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
-from selenium.webdriver.support.wait import WebDriverWait
 
-from rgpr.runner.cli import main
+from rgpr.paper import claims
 from rgpr.runner.notebooks.catalogue import notebooks
 
-
-@pytest.fixture(scope="module")
-def report(tmp_path_factory):
-    """A new report, or the one that RGPR_REPORT names."""
-    if given := os.environ.get("RGPR_REPORT"):
-        return Path(given).resolve()
-    folder = tmp_path_factory.mktemp("report")
-    assert main(["report", "--out", str(folder)]) == 0
-    return folder
+PAGES = ["index", "guide", *(name for name in notebooks() if name != "index")]
+PAGES += ["all-claims", "api-reference"]
+UNFOLD = "document.querySelectorAll('details').forEach(each => each.open = true)"
+SCROLLED = """return [...document.querySelectorAll(arguments[0])]
+    .filter(each => each.clientWidth && each.scrollWidth > each.clientWidth + 1)
+    .map(each => each.textContent.trim().slice(0, 60))"""
 
 
 def find(browser, selector):
     return browser.find_elements(By.CSS_SELECTOR, selector)
 
 
+def visit(browser, page, width=1280):
+    size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+    browser.get(page.as_uri())
+
+
+def every(browser, selector, expression):
+    script = f"return [...document.querySelectorAll(arguments[0])].map(each => {expression})"
+    return browser.execute_script(script, selector)
+
+
 def test_every_page_is_reached_by_next_and_is_whole_without_a_network(browser, report):
     browser.get("about:blank")
     browser.get_log("performance")
-    browser.get((report / "index.html").as_uri())
-    seen, formulas = 1, 0
-    while following := find(browser, "a[rel=next]"):
-        following[0].click()
-        seen, text = seen + 1, find(browser, "main")[0].text
+    visit(browser, report / "index.html")
+    formulas = 0
+    for name in PAGES:
+        assert browser.current_url.endswith(f"/{name}.html")
+        text = find(browser, "main")[0].text
         assert len(find(browser, "h1")) == len(find(browser, "nav [aria-current]")) == 1
         assert "$" not in text
         assert "FORMULA" not in text
-        assert all(image.get_property("naturalWidth") for image in find(browser, "img"))
-        assert all(formula.size["width"] for formula in find(browser, "math"))
+        assert find(browser, ".contents a")
+        assert all(every(browser, "img", "each.naturalWidth && each.alt.length > 20"))
+        assert all(every(browser, "math", "each.getBoundingClientRect().width"))
         formulas += len(find(browser, "math"))
-        for link in find(browser, "main a"):
-            assert (report / link.get_dom_attribute("href")).is_file()
-        for width in (420, 1400):
-            browser.set_window_size(width, 1000)
-            assert browser.execute_script("return document.body.scrollWidth <= innerWidth")
-    assert seen == 1 + len(notebooks())
+        for link in set(every(browser, "main a", "each.getAttribute('href')")):
+            file, _, anchor = unquote(link).partition("#")
+            target = (report / (file or f"{name}.html")).read_text(encoding="utf-8")
+            assert not anchor or f'id="{anchor}"' in target, (name, link)
+        if name in notebooks():
+            downloads = " ".join(every(browser, "a[download]", "each.href"))
+            assert all(end in downloads for end in (".ipynb", f"{name}.csv", "published.csv"))
+        for following in find(browser, "a[rel=next]"):
+            following.click()
     assert formulas > 50
     assert not browser.get_log("browser")
     events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
@@ -58,47 +63,66 @@ def test_every_page_is_reached_by_next_and_is_whole_without_a_network(browser, r
     assert {url.partition(":")[0] for url in requests} - {"chrome"} == {"file", "data"}
 
 
-def test_code_unfolds_on_a_click(browser, report):
-    browser.get((report / "kernel.html").as_uri())
-    assert not find(browser, "details pre")[0].is_displayed()
-    find(browser, "summary")[0].click()
-    assert "profile" in find(browser, "details pre")[0].text
+@pytest.mark.parametrize(
+    ("width", "whole"),
+    [(1280, "html, main *:not(math *)"), (390, "html, math, .text_cell_render, .board, .tally")],
+)
+def test_nothing_is_clipped(browser, report, width, whole):
+    """On a phone, only code and tables of numbers may have to be scrolled."""
+    clipped = {}
+    for name in PAGES:
+        visit(browser, report / f"{name}.html", width)
+        browser.execute_script(UNFOLD)
+        clipped[name] = browser.execute_script(SCROLLED, whole)
+    assert not {name: found for name, found in clipped.items() if found}
 
 
-def test_the_scoreboard_lacks_only_lsun_and_the_paper_panels(browser, report):
-    browser.get((report / "index.html").as_uri())
-    absent = [claim.text for claim in find(browser, "tbody:has(.not-run) th a")]
-    assert absent == ["Tables 2, 6 and 7, LSUN", "Fig. 1"]
-    assert len(find(browser, "td .not-run")) == 6 + 2
+def test_on_a_phone_a_claim_and_its_verdict_are_seen_together(browser, report):
+    visit(browser, report / "index.html", 390)
+    boxes = every(browser, ".board li, .board .verdict", "each.getBoundingClientRect().toJSON()")
+    assert len(boxes) == 2 * len(claims.CLAIMS)
+    assert all(box["left"] >= 0 and box["right"] <= 390 and box["height"] < 250 for box in boxes)
 
 
-def test_the_sliders_redraw_the_figure_in_jupyterlab(browser, tmp_path):
-    assert main(["copy", str(tmp_path / "lab")]) == 0
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port, token = probe.getsockname()[1], secrets.token_hex()
-    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1"]
-    command += [f"--port={port}", f"--IdentityProvider.token={token}", "--expose-app-in-browser"]
-    command += ["--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
-    command += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
-    private = {f"JUPYTER_{name}_DIR": str(tmp_path / name) for name in ("CONFIG", "RUNTIME")}
-    lab = subprocess.Popen(command, cwd=tmp_path / "lab", env=os.environ | private)
-    wait = WebDriverWait(browser, 180, ignored_exceptions=[Exception]).until
+def test_a_figure_enlarges_on_a_click(browser, report):
+    visit(browser, report / "far_away.html", 390)
+    (figure, *_) = find(browser, "img")
+    assert figure.size["width"] < 390
+    figure.click()
+    assert figure.size["width"] > 900
+    assert browser.execute_script(SCROLLED, "html") == []
 
-    def figure():
-        selector = ".jupyter-widgets .jp-OutputArea img"
-        return next((image.get_dom_attribute("src") for image in find(browser, selector)), None)
 
-    try:
-        browser.set_window_size(1400, 6000)  # JupyterLab draws only the cells in view
-        wait(lambda _: socket.create_connection(("127.0.0.1", port)).close() is None)
-        browser.get(f"http://127.0.0.1:{port}/lab/tree/02_toy_classification.ipynb?token={token}")
-        wait(lambda _: "Idle" in find(browser, "#jp-main-statusbar")[0].text)
-        browser.execute_script("jupyterapp.commands.execute('notebook:run-all-cells')")
-        before = wait(lambda _: figure())
-        assert [label.text for label in find(browser, ".widget-slider label")] == ["zoom", "σ²"]
-        for handle in find(browser, ".noUi-handle"):
-            ActionChains(browser).click(handle).send_keys(Keys.ARROW_RIGHT).perform()
-            before = wait(lambda _, before=before: figure() != before and figure())
-    finally:
-        lab.terminate()
-        lab.wait(60)
+def test_there_is_a_dark_theme(browser, report):
+    visit(browser, report / "kernel.html")
+    for scheme, sign in {"light": 1, "dark": -1}.items():
+        features = [{"name": "prefers-color-scheme", "value": scheme}]
+        browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+        for selector in ("body", ".method .highlight", "blockquote"):
+            paper, ink = (
+                int(every(browser, selector, f"getComputedStyle(each).{part}")[0][4:].split(",")[0])
+                for part in ("backgroundColor", "color")
+            )
+            assert sign * (paper - ink) > 150
+
+
+def test_the_method_is_open_and_the_plumbing_unfolds_on_a_click(browser, report):
+    visit(browser, report / "kernel.html")
+    assert "def probit" in find(browser, "main")[0].text
+    assert not find(browser, "details.code pre")[0].is_displayed()
+    find(browser, ".code summary")[0].click()
+    assert "profile" in find(browser, "details.code pre")[0].text
+
+
+def test_each_verdict_leads_to_a_table_of_its_numbers(browser, report):
+    visit(browser, report / "index.html")
+    links = every(browser, ".board a", "[each.hash.slice(1), each.textContent]")
+    visit(browser, report / "all-claims.html")
+    parts = "[each.id, [each.querySelector('.verdict').textContent, !!each.querySelector('td')]]"
+    cases = dict(every(browser, ".case", parts))
+    assert all(cases[anchor] == [verdict, verdict != "not run"] for anchor, verdict in links)
+    absent = [anchor for anchor, (verdict, _) in cases.items() if verdict == "not run"]
+    assert [anchor for anchor in absent if "lsun" not in anchor] == [
+        "poster-fig-1-cifar-10-shallow",
+        "poster-fig-1-cifar-100-deep",
+    ]

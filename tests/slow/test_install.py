@@ -28,7 +28,7 @@ def call(folder, *command):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_package_writes_the_report_with_the_recorded_runs(source, elsewhere, program):
-    address = f"git+{ROOT.as_uri()}"  # what is committed
+    address = f"git+{ROOT.as_uri().replace('://', '://localhost')}"  # what is committed
     if source == "wheel":
         call(elsewhere, sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", ROOT)
         (wheel,) = elsewhere.glob("*.whl")
@@ -38,9 +38,11 @@ def test_an_installed_package_writes_the_report_with_the_recorded_runs(source, e
         program("git")
     call(elsewhere, sys.executable, "-m", "venv", "venv")
     call(elsewhere, "venv/bin/pip", "install", "--quiet", f"rgpr[notebooks] @ {address}")
-    call(elsewhere, "venv/bin/rgpr", "report")
+    call(elsewhere, "venv/bin/rgpr", "run", "speed" if source == "wheel" else "transformers")
+    call(elsewhere, "venv/bin/rgpr", "report", "--from", "runs")
     scoreboard = (elsewhere / "report" / "index.html").read_text(encoding="utf-8")
-    assert "cpu profile (recorded); MNIST" in scoreboard
+    assert "Recorded cpu run: MNIST" in scoreboard
+    assert "data:image/png" in scoreboard
     call(elsewhere, "venv/bin/rgpr", "copy", "mine")
     call(elsewhere, "venv/bin/rgpr", "sweep", "mine/03_toy_regression.ipynb", "--out", "sweep")
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from rgpr.paper.claims import aims, far_away, near_data, poster, theory
-from rgpr.paper.claims.verdicts import OURS, PAPER, POSTER, Claim
+from rgpr.paper.claims.verdicts import OURS, PAPER, POSTER, Claim, Judged
 
 
 def _place(claim: Claim) -> tuple[int, int, int]:
@@ -20,17 +20,8 @@ def _place(claim: Claim) -> tuple[int, int, int]:
 
 _PARTS = (theory, far_away, near_data, poster, aims)
 CLAIMS = sorted((claim for part in _PARTS for claim in part.CLAIMS), key=_place)
-_AIMS = {"reproduced": "met", "differs": "missed"}
 
 
-def scoreboard(runs: Sequence[pd.DataFrame], notebook: str | None = None) -> pd.DataFrame:
-    """One row per case of each claim, or of one notebook's claims, judged on `runs`."""
-    rows = pd.DataFrame(
-        {"source": claim.source, "item": claim.item, "notebook": claim.notebook, "rule": claim.rule}
-        | outcome._asdict()
-        for claim in CLAIMS
-        if notebook in (None, claim.notebook)
-        for outcome in claim.outcomes(runs)
-    )
-    verdicts = rows["verdict"]
-    return rows.assign(verdict=verdicts.where(rows["source"] != OURS, verdicts.replace(_AIMS)))
+def scoreboard(runs: Sequence[pd.DataFrame], notebook: str | None = None) -> list[Judged]:
+    """Every claim, or those of one notebook, judged on `runs`."""
+    return [claim.judged(runs) for claim in CLAIMS if notebook in (None, claim.notebook)]

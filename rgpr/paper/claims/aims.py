@@ -7,7 +7,9 @@ from functools import partial
 
 import pandas as pd
 
-from rgpr.paper.claims.verdicts import OURS, Claim, Finding, Measured, datasets, listed
+from rgpr.paper.claims.findings import MET, Finding, finding, numbers
+from rgpr.paper.claims.measured import Measured
+from rgpr.paper.claims.verdicts import OURS, Claim, datasets
 from rgpr.paper.data.outliers import is_near
 
 _ARCHITECTURES = {
@@ -36,14 +38,14 @@ def _against(run: Measured, kind: str, rival: str | None, margin: float, enough:
     rivals = scores.drop("rgpr.fit").sort_values()
     shown = scores[["rgpr.fit", rival or rivals.index[-1]]]
     ours, theirs = shown
-    return Finding("", f"AUROC: {listed(shown, '.2%')}", ours > theirs - margin or ours > enough)
+    return finding(MET, ours > theirs - margin or ours > enough, numbers("AUROC", shown, ".2%"))
 
 
 def _costs_little(run: Measured) -> Finding:
     both = ["rgpr.fit", "Temperature"]
     nll, accuracy = (run.by("method", "rivals", m, method=both) for m in ("NLL", "accuracy"))
     holds = nll[both[0]] <= nll[both[1]] + 0.015 and abs(accuracy.diff().iloc[-1]) <= 0.001 + 1e-9
-    return Finding("", f"NLL: {listed(nll, '.3f')}; accuracy: {listed(accuracy, '.2%')}", holds)
+    return finding(MET, holds, numbers("NLL", nll, ".3f"), numbers("accuracy", accuracy, ".2%"))
 
 
 def _under_shift(run: Measured) -> Finding:
@@ -52,47 +54,60 @@ def _under_shift(run: Measured) -> Finding:
         run.by("method", "shift", m, method=both, x=[1, 2, 3, 4, 5]) for m in ("NLL", "ECE")
     )
     holds = nll[both[0]] < nll[both[1]] and ece[both[0]] < ece[both[1]]
-    return Finding("", f"NLL: {listed(nll, '.2f')}; ECE: {listed(ece)}", holds)
+    return finding(MET, holds, numbers("NLL", nll, ".2f"), numbers("ECE", ece))
 
 
 def _levels(run: Measured) -> Finding:
     keys = ["method", "inputs", "x"]
     share, error = (run.by(keys, "levels", metric) for metric in ("coverage", "standard error"))
     gaps = (share - share.index.get_level_values("x")).abs()
-    text = f"{len(gaps)} levels, missed by at most {100 * gaps.max():.2f} points"
-    return Finding("", text, bool((gaps <= 3 * error).all()))
+    names = [f"{method}, {inputs}, level {level:.0%}" for method, inputs, level in share.index]
+    table = numbers("", share.set_axis(names), ".2%")
+    table["noise"] = "± " + numbers("", 3 * error.set_axis(names), ".2%")["ours"]
+    return finding(MET, (gaps <= 3 * error).all(), table)
 
 
 def _certified(run: Measured) -> Finding:
     radius = run.value("certificate", "radius")
     excess = run.by("x", "attack", "attacked") - run.by("x", "attack", "bound")
-    return Finding("", f"radius {radius:.2f}", radius <= 5 and bool((excess <= 0).all()))
+    nearest = numbers("the closest attack, less its bound", excess.max(), "+.2%")
+    return finding(
+        MET, radius <= 5 and (excess <= 0).all(), numbers("radius", radius, ".2f"), nearest
+    )
 
 
 def _cheap(run: Measured) -> Finding:
     costs = run.by("variant", "rgpr.fit on ResNet-18", "ratio", variant=["fit", "predict"])
     holds = costs["fit"] <= 1.4 and costs["predict"] <= 1.08
-    return Finding("", f"forward passes: {listed(costs, '.2f')}", holds)
+    return finding(MET, holds, numbers("forward passes", costs, ".2f"))
 
 
 def _detection(notebook: str, cases: dict[str, list[dict[str, str]]]) -> list[Claim]:
     """The claims on detection, for those of their cases that a notebook has."""
     ahead = partial(_against, kind="near", rival=None, margin=0, enough=1)
-    rules: dict[str, tuple[str, Callable[[Measured], Finding]]] = {
+    rules: dict[str, tuple[str, str, Callable[[Measured], Finding]]] = {
         "far outliers": (
+            "rgpr.fit is the best detector of noise, and of images of quite another kind.",
             "Its mean AUROC is above every rival's, or above 99.5 %.",
             partial(ahead, kind="far", enough=0.995),
         ),
-        "near outliers": ("Its AUROC is above every rival's.", ahead),
+        "near outliers": (
+            "For CIFAR-10, rgpr.fit is the best detector of CIFAR-100's similar photographs.",
+            "Its AUROC is above every rival's.",
+            ahead,
+        ),
         "near outliers of CIFAR-100": (
+            "For CIFAR-100, rgpr.fit finds CIFAR-10's images nearly as well as plain confidence.",
             "Its AUROC is at most 2 points below that of the largest softmax.",
             partial(ahead, rival="Softmax", margin=0.02),
         ),
         "queries out of scope": (
+            "rgpr.fit finds requests that fit no known intent as well as the best rival.",
             "Its AUROC is at most 0.5 points below the best rival's.",
             partial(ahead, margin=0.005),
         ),
         "the test set": (
+            "On ordinary inputs, rgpr.fit costs next to nothing in likelihood or accuracy.",
             "Its NLL is at most 0.015 above temperature scaling's, and its accuracy within 0.1 "
             "points.",
             _costs_little,
@@ -129,6 +144,7 @@ CLAIMS = [
         OURS,
         "rgpr.fit under shift",
         "dataset_shift",
+        "On corrupted images, rgpr.fit is better calibrated than temperature scaling.",
         "Over the five severities, its mean NLL and ECE are below temperature scaling's.",
         _under_shift,
         _IMAGE_SETS,
@@ -137,6 +153,7 @@ CLAIMS = [
         OURS,
         "Decisions hold their levels",
         "decisions",
+        "P-values, label sets and intervals are right as often as they promise.",
         "Over many splits, each mean share is within three standard errors of its level.",
         _levels,
         datasets("mnist"),
@@ -145,6 +162,7 @@ CLAIMS = [
         OURS,
         "The certificate",
         "decisions",
+        "A few times as far out as the data reach, every input is certain to get a low confidence.",
         "The radius for a confidence of 1/C + 0.05 is at most 5, and no gradient attack passes the "
         "bound.",
         _certified,
@@ -154,6 +172,7 @@ CLAIMS = [
         OURS,
         "rgpr.fit is cheap",
         "speed",
+        "Fitting and predicting cost little more than running the network.",
         "On ResNet-18 it takes at most 1.4 forward passes over its data, and a prediction 1.08.",
         _cheap,
     ),

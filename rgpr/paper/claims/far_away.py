@@ -6,12 +6,27 @@ from functools import partial
 
 import pandas as pd
 
-from rgpr.paper.claims.verdicts import OURS, PAPER, Claim, Finding, Measured, datasets, listed
+from rgpr.paper.claims.findings import (
+    CONSTRUCTION,
+    DIRECTION,
+    MET,
+    NUMBERS,
+    Finding,
+    finding,
+    numbers,
+)
+from rgpr.paper.claims.measured import Measured
+from rgpr.paper.claims.verdicts import OURS, PAPER, Claim, datasets
 from rgpr.paper.results import published
 
 _IMAGES = datasets("mnist", "cifar10", "svhn", "cifar100")
 _TABLES = datasets("boston", "concrete", "energy", "wine", csv="")
 _BASES = ["LLL", "KFL", "SWAG", "SVDKL"]
+
+
+def uniform(run: Measured) -> float:
+    """1/C for the run's images."""
+    return 0.01 if run.parameters["dataset"] == "cifar100" else 0.1
 
 
 def _paper(table: str, run: Measured, metric: str, variant: str) -> pd.Series:
@@ -20,15 +35,11 @@ def _paper(table: str, run: Measured, metric: str, variant: str) -> pd.Series:
     return rows.set_index("method")["value"]
 
 
-def _uniform(run: Measured) -> float:
-    return 0.01 if run.parameters["dataset"] == "cifar100" else 0.1
-
-
-def _table_1(variant: str, tolerance: float, run: Measured) -> Finding:
+def _table_1(variant: str, tolerance: float, verdict: str, run: Measured) -> Finding:
     paper = _paper("Table 1", run, "MMC", variant)
     ours = run.by("method", "Table 1, Algorithm 1", "MMC", variant=variant, method=[*paper.index])
     holds = ((ours - paper).abs() <= tolerance).all()
-    return Finding(f"MMC: {listed(paper)}", f"MMC: {listed(ours[paper.index])}", holds)
+    return finding(verdict, holds, numbers("mean confidence", ours, published=paper))
 
 
 def _table_3(run: Measured) -> Finding:
@@ -37,15 +48,15 @@ def _table_3(run: Measured) -> Finding:
         run.by("method", "Table 3, Algorithm 1", "MMC", variant=variant, method=_BASES)
         for variant in ("alone", "RGPR")
     )
-    losses = [f"loses at most {100 * each.max():.1f} points" for each in (paper, alone - extended)]
-    return Finding(losses[0], losses[1], (alone - extended <= 0.02).all())
+    lost = alone - extended
+    return finding(NUMBERS, (lost <= 0.02).all(), numbers("confidence lost", lost, published=paper))
 
 
 def _figure_5(run: Measured) -> Finding:
     where = {"inputs": "Algorithm 1, 1,000 samples", "x": 1e5, "variant": ["alone", "RGPR"]}
     ours = run.by("variant", "Fig. 5", "MMC", **where)
-    holds = ours["RGPR"] <= _uniform(run) + 0.03 < ours["alone"]
-    return Finding("falls to 1/C with RGPR only", f"MMC: {listed(ours)}", holds)
+    holds = ours["RGPR"] <= uniform(run) + 0.03 < ours["alone"]
+    return finding(DIRECTION, holds, numbers("mean confidence", ours))
 
 
 def _integrated(run: Measured) -> Finding:
@@ -53,111 +64,137 @@ def _integrated(run: Measured) -> Finding:
         run.by("method", "Table 1, integrated", metric, variant="RGPR")
         for metric in ("MMC", "AUROC")
     )
-    worst = listed({"MMC": mmc.max(), "AUROC": auroc.min()})
-    holds = mmc.max() <= _uniform(run) + 0.015 and auroc.min() >= 0.995
-    return Finding("", f"the worst of {len(mmc)} bases: {worst}", holds)
+    holds = (mmc <= uniform(run) + 0.015).all() and (auroc >= 0.995).all()
+    worst = numbers(f"lowest AUROC of the {len(auroc)}", auroc.min())
+    return finding(MET, holds, numbers("mean confidence", mmc), worst)
 
 
-def _regression(run: Measured, metric: str, variant: str) -> pd.Series:
-    methods = ["LLL", "KFL", "SWAG", "SVGP"]
-    return run.by("method", "Tables 4 and 5", metric, variant=variant, method=methods)
+def _regression(run: Measured, metric: str, variant: str, *methods: str) -> pd.Series:
+    wanted = [*methods] or ["LLL", "KFL", "SWAG", "SVGP"]
+    return run.by("method", "Tables 4 and 5", metric, variant=variant, method=wanted)
 
 
-def _growth(run: Measured, metric: str, variant: str = "RGPR") -> tuple[pd.Series, pd.Series]:
-    """By which factor RGPR multiplies each base's error bar: in the paper, and here."""
+def _growth(run: Measured, metric: str, variant: str = "RGPR") -> tuple[pd.Series, pd.DataFrame]:
+    """By which factor RGPR multiplies each base's error bar, and that beside the paper's."""
     paper = _paper("Table 4", run, metric, "RGPR") / _paper("Table 4", run, metric, "alone")
-    return paper, _regression(run, metric, variant) / _regression(run, metric, "alone")
+    ours = _regression(run, metric, variant) / _regression(run, metric, "alone")
+    return ours, numbers("factor", ours, ",.3f", paper if variant == "RGPR" else None)
 
 
 def _table_4_in(run: Measured) -> Finding:
-    paper, ours = _growth(run, "std in")
-    return Finding(
-        f"at most × {paper.max():.3f}", f"at most × {ours.max():.3f}", ours.max() <= 1.05
-    )
+    ours, table = _growth(run, "std in")
+    return finding(DIRECTION, (ours <= 1.05).all(), table)
 
 
 def _table_4_out(run: Measured) -> Finding:
-    paper, ours = _growth(run, "std out")
-    return Finding(
-        f"at least × {paper.min():.2f}", f"at least × {ours.min():.2f}", ours.min() >= 1.25
-    )
+    ours, table = _growth(run, "std out")
+    return finding(DIRECTION, (ours >= 1.25).all(), table)
 
 
 def _table_4_svgp(run: Measured) -> Finding:
-    paper = _paper("Table 4", run, "std out", "RGPR")["SVGP"]
-    ours = _regression(run, "std out", "RGPR")["SVGP"]
-    return Finding(f"{paper:,.0f}", f"{ours:,.0f}", abs(ours / paper - 1) <= 0.05)
+    paper = _paper("Table 4", run, "std out", "RGPR").get("SVGP")
+    ours = _regression(run, "std out", "RGPR", "SVGP")["SVGP"]
+    return finding(
+        NUMBERS, abs(ours / paper - 1) <= 0.05, numbers("error bar", ours, ",.0f", paper)
+    )
 
 
 def _table_5(run: Measured) -> Finding:
-    alone, extended = (_regression(run, "MSE", variant) for variant in ("alone", "RGPR"))
-    paper = listed(_paper("Table 5", run, "MSE", "RGPR"), "#.3g")
-    return Finding(paper, f"MSE: {listed(extended, '#.3g')}", (alone == extended).all())
+    ours = {variant: _regression(run, "MSE", variant) for variant in ("alone", "RGPR")}
+    tables = (
+        numbers(f"squared error, {variant}", each, "#.3g", _paper("Table 5", run, "MSE", variant))
+        for variant, each in ours.items()
+    )
+    return finding(CONSTRUCTION, (ours["alone"] == ours["RGPR"]).all(), *tables)
 
 
 def _automatic(run: Measured) -> Finding:
-    ours = _growth(run, "std in", "RGPR, auto")[1].max()
-    return Finding("", f"at most × {ours:.3f}", ours <= 1.03)
+    ours, table = _growth(run, "std in", "RGPR, auto")
+    return finding(MET, (ours <= 1.03).all(), table)
 
 
-_images = partial(Claim, notebook="far_away", cases=_IMAGES)
-_tables = partial(Claim, notebook="uci_regression", cases=_TABLES)
+_images, _tables = partial(Claim, cases=_IMAGES), partial(Claim, cases=_TABLES)
 CLAIMS = [
     _images(
         PAPER,
         "Table 1, with RGPR",
-        rule="By Algorithm 1, each base's MMC on far-away noise is within 2 points of the paper's.",
-        judge=partial(_table_1, "RGPR", 0.02),
+        "far_away",
+        "With RGPR, every base method is unsure of far-away noise, to the published degree.",
+        "By Algorithm 1, each base's mean confidence is within 2 points of the paper's. It depends "
+        "only on the number of samples, and we inferred those numbers from this very table.",
+        partial(_table_1, "RGPR", 0.02, CONSTRUCTION),
     ),
     _images(
         PAPER,
         "Table 1, bases alone",
-        rule="Without RGPR, each base's MMC there is within 10 points of the paper's.",
-        judge=partial(_table_1, "alone", 0.1),
+        "far_away",
+        "Without RGPR, the base methods are as confident of far-away noise as published.",
+        "Each base's mean confidence there is within 10 points of the paper's.",
+        partial(_table_1, "alone", 0.1, NUMBERS),
     ),
     _images(
         PAPER,
         "Table 3",
-        rule="At σ² = 1, RGPR lowers no base's MMC on the test set by more than 2 points.",
-        judge=_table_3,
+        "far_away",
+        "RGPR costs almost no confidence on ordinary test images.",
+        "At σ² = 1, it lowers no base's mean confidence on the test set by more than 2 points.",
+        _table_3,
     ),
     _images(
         PAPER,
         "Fig. 5",
-        rule="On test images × 100,000, LLL's MMC is within 3 points of 1/C with RGPR, and not "
-        "without it.",
-        judge=_figure_5,
+        "far_away",
+        "As test images are scaled up, confidence falls to 1/C with RGPR, and not without it.",
+        "On test images × 100,000, LLL's mean confidence is within 3 points of 1/C with RGPR only.",
+        _figure_5,
     ),
     _images(
         OURS,
         "The integrated residual",
-        rule="On far-away noise at σ² = 1, every base's MMC is within 1.5 points of 1/C, and its "
-        "AUROC at least 99.5 %.",
-        judge=_integrated,
+        "far_away",
+        "With the added variance integrated, and not sampled, every base method reaches 1/C.",
+        "On far-away noise at σ² = 1, every base's mean confidence is within 1.5 points of 1/C, "
+        "and its AUROC at least 99.5 %.",
+        _integrated,
     ),
     _tables(
         PAPER,
-        "Table 4, In",
-        rule="At σ² = 0.001, every base's error bar on the test set grows by at most 5 %.",
-        judge=_table_4_in,
+        "Table 4, on the data",
+        "uci_regression",
+        "RGPR hardly widens a regression's error bars on its test set.",
+        "At σ² = 0.001, every base's error bar on the test set grows by at most 5 %.",
+        _table_4_in,
     ),
     _tables(
         PAPER,
-        "Table 4, Out",
-        rule="Every base's error bar on far-away inputs grows by at least 25 %.",
-        judge=_table_4_out,
+        "Table 4, far away",
+        "uci_regression",
+        "RGPR clearly widens the error bars far from the data.",
+        "Every base's error bar on far-away inputs grows by at least 25 %.",
+        _table_4_out,
     ),
     _tables(
         PAPER,
         "Table 4, SVGP",
-        rule="With RGPR, SVGP's far-away error bar is within 5 % of the paper's.",
-        judge=_table_4_svgp,
+        "uci_regression",
+        "Where the far-away error bar comes from RGPR alone, it has the published size.",
+        "With RGPR, SVGP's far-away error bar is within 5 % of the paper's.",
+        _table_4_svgp,
     ),
-    _tables(PAPER, "Table 5", rule="RGPR changes no base's error.", judge=_table_5),
+    _tables(
+        PAPER,
+        "Table 5",
+        "uci_regression",
+        "RGPR changes no regression's prediction error.",
+        "Each base's squared error is the same with RGPR. It only adds variance, so it must be.",
+        _table_5,
+    ),
     _tables(
         OURS,
         "Automatic variance in regression",
-        rule='With variance="auto", every base\'s error bar on the test set grows by at most 3 %.',
-        judge=_automatic,
+        "uci_regression",
+        "The default σ² leaves the error bars on the data alone, in any units.",
+        'With variance="auto", every base\'s error bar on the test set grows by at most 3 %.',
+        _automatic,
     ),
 ]

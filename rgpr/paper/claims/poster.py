@@ -7,8 +7,19 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from rgpr.paper.claims.verdicts import OURS, POSTER, Claim, Finding, Measured, datasets, listed
-from rgpr.paper.results import published
+from rgpr.paper.claims.far_away import uniform
+from rgpr.paper.claims.findings import (
+    DIRECTION,
+    MET,
+    NUMBERS,
+    Finding,
+    directed,
+    finding,
+    numbers,
+)
+from rgpr.paper.claims.measured import Measured
+from rgpr.paper.claims.verdicts import OURS, POSTER, Claim, datasets
+from rgpr.paper.results import LABELS, published
 
 _RF, _SORF = "CNN+GP (RF)", "CNN+GP (SORF)"
 _EARLIER = ["CNN", "GPDNN", "SVDKL"]
@@ -20,159 +31,237 @@ _PAPER_ONLY += datasets("cifar100", architecture="deep")
 
 def _largest(run: Measured, metric: str, *methods: str) -> pd.Series:
     """Each method's score when trained on the most data."""
-    size = run.by("x", "Fig. 1", metric).index.max()
+    size = run.last("x", "Fig. 1", metric)
     return run.by("method", "Fig. 1", metric, x=size, method=[*methods])
 
 
 def _miscalibrated(methods: list[str], run: Measured) -> Finding:
-    ece, mmc, err = (_largest(run, m, *methods, "Temperature") for m in ("ECE", "MMC", "ERR"))
-    holds = ((ece >= 2 * ece["Temperature"]) & (mmc > 1 - err))[methods].all()
-    excess = listed(100 * (mmc + err - 1)[methods], "+.1f")
-    return Finding("overconfident", f"ECE: {listed(ece)}; confidence − accuracy: {excess}", holds)
+    def gains(run: Measured) -> dict[str, float]:
+        mmc, error = (_largest(run, metric, *methods) for metric in ("MMC", "ERR"))
+        ece = _largest(run, "ECE", *methods, "Temperature")
+        found = {f"confidence − accuracy, {m}": mmc[m] + error[m] - 1 for m in methods}
+        return found | {
+            f"ECE − 2 × Temperature's, {m}": ece[m] - 2 * ece["Temperature"] for m in methods
+        }
+
+    noise = run.sampling_error("Fig. 1", _largest(run, "ERR", *methods).max())
+    return directed(
+        run, gains, noise, numbers("ECE", _largest(run, "ECE", *methods, "Temperature"))
+    )
 
 
 def _figure_1(run: Measured) -> Finding:
     ratios = {}
     for metric in ("MNLL", "Brier"):
         scores = run.by(["method", "x"], "Fig. 1", metric).unstack()
-        ratios[metric] = (scores.loc[[_RF, _SORF]] / scores.drop([_RF, _SORF]).min()).max().max()
-    ours = f"at worst, times the best competitor's: {listed(ratios, '.2f')}"
-    return Finding("competitive at every size", ours, max(ratios.values()) <= 1.1)
+        relative = scores.loc[[_RF, _SORF]] / scores.drop([_RF, _SORF]).min()
+        for (method, size), ratio in relative.stack().items():
+            ratios[f"{LABELS.get(metric, metric)}, {method}, {size:,.0f} images"] = ratio
+    holds = bool(ratios) and all(ratio <= 1.1 for ratio in ratios.values())
+    return finding(DIRECTION, holds, numbers("times the best rival's", ratios, ".2f"))
 
 
 def _figure_2(run: Measured) -> Finding:
-    ece = _largest(run, "ECE", *_EARLIER, _RF)
-    return Finding("well calibrated", f"ECE: {listed(ece)}", ece[_RF] < ece[_EARLIER].min())
+    def gain(run: Measured) -> dict[str, float]:
+        ece = _largest(run, "ECE", *_EARLIER, _RF)
+        return {"lead over the best of the others": ece[_EARLIER].min() - ece[_RF]}
+
+    noise = run.sampling_error("Fig. 1", _largest(run, "ERR", _RF).item())
+    return directed(run, gain, noise, numbers("ECE", _largest(run, "ECE", *_EARLIER, _RF)))
 
 
 def _figure_3(run: Measured) -> Finding:
     error = run.by("x", "Fig. 3", "ERR").rename(lambda depth: f"depth {depth:.0f}")
-    holds = error.max() <= error["depth 1"] + 0.02
-    return Finding("deeper GPs work as well", f"ERR: {listed(error)}", holds)
+    return finding(DIRECTION, (error <= error["depth 1"] + 0.02).all(), numbers("error", error))
 
 
 def _figure_4(run: Measured) -> Finding:
     where = {"method": ["CNN", _RF, _SORF]}
     entropy, auroc = (run.by("method", "outliers", m, **where) for m in ("entropy", "AUROC"))
     holds = ((entropy > entropy["CNN"]) & (auroc >= 0.9))[[_RF, _SORF]].all()
-    ours = f"entropy: {listed(entropy, '.2f')}; AUROC: {listed(auroc)}"
-    return Finding("high entropy on notMNIST alone", ours, holds)
+    return finding(DIRECTION, holds, numbers("entropy", entropy, ".2f"), numbers("AUROC", auroc))
 
 
-def _table(number: int, run: Measured) -> Finding:
+def _scores(number: int, run: Measured) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Ours and the poster's, with a row for each score and a column for each method."""
     rows = published(f"Poster table {number}", run.parameters["dataset"])
     paper = rows.set_index(["metric", "method"])["value"].unstack()
-    ours = pd.DataFrame({m: run.by("method", "Tables 1 and 2", m) for m in paper.index}).T
+    return pd.DataFrame({m: run.by("method", "Tables 1 and 2", m) for m in paper.index}).T, paper
+
+
+def _order(number: int, run: Measured) -> Finding:
+    ours, paper = _scores(number, run)
+    leads = {f"{LABELS.get(m, m)}, lead of {paper.loc[m].idxmin()}": m for m in paper.index}
+
+    def gains(run: Measured) -> dict[str, float]:
+        scores = _scores(number, run)[0]
+        return {
+            name: scores.loc[m, paper.loc[m].idxmax()] - scores.loc[m, paper.loc[m].idxmin()]
+            for name, m in leads.items()
+        }
+
+    chance, shares = run.sampling_error("Tables 1 and 2", ours.loc["ERR"].mean()), ("ERR", "ECE")
+    least = {name: chance if m in shares else 0.05 * ours.loc[m].min() for name, m in leads.items()}
+    forms = {m: ".1%" if m in shares else ".3f" for m in paper.index}
     size = run.by("method", "Tables 1 and 2", "parameters")
-    gains = [each[_SORF] - each["MC dropout"] for each in (paper, ours)]
-    holds = (np.sign(gains[0]) == np.sign(gains[1])).all() and size[_SORF] < size["MC dropout"]
-    texts = [f"SORF − MC dropout: {listed(gain, '+.3f')}" for gain in gains]
-    return Finding(texts[0], texts[1], holds)
+    tables = [numbers(LABELS.get(m, m), ours.loc[m], forms[m], paper.loc[m]) for m in paper.index]
+    tables.append(numbers("parameters", size, ",.0f"))
+    found = directed(run, gains, least, *tables, pattern={n: forms[m] for n, m in leads.items()})
+    return finding(found.verdict, size[_SORF] < size["MC dropout"], found.numbers)
+
+
+def _errors(number: int, run: Measured) -> Finding:
+    ours, paper = (each.loc["ERR"] for each in _scores(number, run))
+    holds = ((ours - paper).abs() <= 0.02).all()
+    return finding(NUMBERS, holds, numbers("error", ours, published=paper))
 
 
 def _kernel(run: Measured) -> Finding:
     error = run.by(["x", "method", "inputs"], "kernel", "error").unstack(["method", "inputs"])
-    slopes = np.polyfit(np.log(error.index), np.log(error), 1)[0]
-    ratio = (error["SORF"] / error["RF"]).mean().max()
-    ours = f"slopes from {slopes.min():.2f} to {slopes.max():.2f}; SORF's error × {ratio:.2f}"
-    return Finding("K ≈ ΦΦᵀ", ours, (abs(slopes + 0.5) <= 0.1).all() and ratio <= 1)
+    fitted = np.polyfit(np.log(error.index), np.log(error), 1)[0]
+    slopes = pd.Series(fitted, list(map(", ".join, error.columns)))
+    ratio = (error["SORF"] / error["RF"]).mean()
+    holds = (abs(slopes + 0.5) <= 0.1).all() and (ratio <= 1).all()
+    tables = numbers("slope", slopes, ".2f"), numbers("SORF's error over RF's", ratio, ".2f")
+    return finding(NUMBERS, holds, *tables)
 
 
 def _mnist(run: Measured) -> Finding:
     error, ece = (_largest(run, metric, _RF, _SORF) for metric in ("ERR", "ECE"))
-    ours = f"ERR: {listed(error, '.2%')}; ECE: {listed(ece, '.2%')}"
-    return Finding("", ours, max(error.max(), ece.max()) <= 0.02 + 1e-9)
+    holds = (pd.concat([error, ece]) <= 0.02 + 1e-9).all()
+    return finding(MET, holds, numbers("error", error, ".2%"), numbers("ECE", ece, ".2%"))
 
 
 def _far_away(run: Measured) -> Finding:
     mmc = run.by("variant", "far away", "MMC", method=[_RF, _SORF], x=1e6)
-    uniform = 0.01 if run.parameters["dataset"] == "cifar100" else 0.1
-    return Finding("", f"MMC: {listed(mmc)}", mmc["RGPR"] <= uniform + 0.015 < mmc["alone"])
+    holds = mmc["RGPR"] <= uniform(run) + 0.015 < mmc["alone"]
+    return finding(MET, holds, numbers("mean confidence", mmc))
 
 
 def _speed(run: Measured) -> Finding:
     ratio = run.value("speed", "times as fast")
-    return Finding("", f"{ratio:.1f} times as fast", ratio >= 6)
+    return finding(MET, ratio >= 6, numbers("times as fast", ratio, ".1f"))
 
 
-_calibration = partial(Claim, notebook="cnn_gp_calibration", cases=_RECORDED)
-_deep = partial(Claim, notebook="deep_gp_and_sorf")
+def _table(number: int, dataset: str, title: str) -> list[Claim]:
+    claim = partial(Claim, POSTER, cases=datasets(dataset))
+    return [
+        claim(
+            f"Table {number}, the order",
+            _DEEP,
+            f"On {title}, structured features and dropout win on the published scores.",
+            "SORF has fewer parameters than MC dropout, and each of the four scores has the "
+            f"poster's winner. {_CHANCE} For the other scores it is 5 %.",
+            partial(_order, number),
+        ),
+        claim(
+            f"Table {number}, the values",
+            _DEEP,
+            f"On {title}, both networks are as accurate as published.",
+            "Both errors are within 2 points of the poster's.",
+            partial(_errors, number),
+        ),
+    ]
+
+
+_CALIBRATION, _DEEP = "cnn_gp_calibration", "deep_gp_and_sorf"
+_CHANCE = "For errors and ECEs, the noise is two standard errors of the test error."
 _OVERCONFIDENT = "more confident than accurate, with at least twice the ECE of temperature scaling."
-_ORDER = (
-    "SORF has fewer parameters than MC dropout, and wins and loses on the same four scores as on "
-    "the poster."
-)
 CLAIMS = [
-    _calibration(
+    Claim(
         POSTER,
         "CNNs are miscalibrated",
-        rule=f"The plain CNN is {_OVERCONFIDENT}",
-        judge=partial(_miscalibrated, ["CNN"]),
+        _CALIBRATION,
+        "A plain convolutional network is surer than it is right.",
+        f"It is {_OVERCONFIDENT} {_CHANCE}",
+        partial(_miscalibrated, ["CNN"]),
+        _RECORDED,
     ),
-    _calibration(
+    Claim(
         POSTER,
-        "Earlier hybrids are too",
-        rule=f"GPDNN and SVDKL are {_OVERCONFIDENT}",
-        judge=partial(_miscalibrated, ["GPDNN", "SVDKL"]),
+        "Earlier hybrids are miscalibrated",
+        _CALIBRATION,
+        "A network stays too sure under a Gaussian process, if its filters are not Bayesian.",
+        f"GPDNN and SVDKL are {_OVERCONFIDENT} {_CHANCE}",
+        partial(_miscalibrated, ["GPDNN", "SVDKL"]),
+        _RECORDED,
     ),
-    _deep(
+    Claim(
         POSTER,
         "Random features",
-        rule="The error of ΦΦᵀ falls like N^−½, to 0.1 in the exponent, at each input width. "
-        "Averaged over N, SORF's is no larger than that of independent features.",
-        judge=_kernel,
+        _DEEP,
+        "Random ReLU features approximate the kernel, and structured ones do so as well.",
+        "The error of ΦΦᵀ falls like N^−½, to 0.1 in the exponent, at each input width. Averaged "
+        "over N, SORF's is no larger than that of independent features.",
+        _kernel,
         synthetic=True,
     ),
-    _calibration(
+    Claim(
         POSTER,
         "Fig. 1",
-        rule="At each training size, both CNN+GPs' MNLL and Brier score are at most 10 % above the "
-        "best competitor's.",
-        judge=_figure_1,
-        cases=_RECORDED + _PAPER_ONLY,
+        _CALIBRATION,
+        "CNN+GP predicts as well as its rivals, however much training data there is.",
+        "At each training size, both CNN+GPs' NLL and Brier score are at most 10 % above the best "
+        "rival's.",
+        _figure_1,
+        _RECORDED + _PAPER_ONLY,
     ),
-    _calibration(
+    Claim(
         POSTER,
         "Fig. 2",
-        rule="CNN+GP (RF) has a lower ECE than the plain CNN, GPDNN and SVDKL.",
-        judge=_figure_2,
+        _CALIBRATION,
+        "CNN+GP is better calibrated than the plain network and the earlier hybrids.",
+        f"CNN+GP (RF) has a lower ECE than the plain CNN, GPDNN and SVDKL. {_CHANCE}",
+        _figure_2,
+        _RECORDED,
     ),
-    _deep(
+    Claim(
         POSTER,
         "Fig. 3",
-        rule="No deeper GP's error is more than 2 points above that of one layer.",
-        judge=_figure_3,
-        cases=datasets("cifar10"),
+        _DEEP,
+        "A stack of Gaussian processes works as well as one.",
+        "No deeper GP's error is more than 2 points above that of one layer.",
+        _figure_3,
+        datasets("cifar10"),
     ),
-    _calibration(
+    Claim(
         POSTER,
         "Fig. 4",
-        rule="On notMNIST both CNN+GPs have a higher mean entropy than the plain CNN, and entropy "
+        _CALIBRATION,
+        "Trained on digits, CNN+GP is unsure of letters.",
+        "On notMNIST both CNN+GPs have a higher mean entropy than the plain CNN, and entropy "
         "tells it from MNIST with an AUROC of at least 90 %.",
-        judge=_figure_4,
-        cases=_MNIST,
+        _figure_4,
+        _MNIST,
     ),
-    _deep(POSTER, "Table 1", rule=_ORDER, judge=partial(_table, 1), cases=datasets("cifar10")),
-    _deep(POSTER, "Table 2", rule=_ORDER, judge=partial(_table, 2), cases=datasets("cifar100")),
-    _calibration(
+    *_table(1, "cifar10", "CIFAR-10"),
+    *_table(2, "cifar100", "CIFAR-100"),
+    Claim(
         OURS,
         "CNN+GP on MNIST",
-        rule="Both CNN+GPs have an error and an ECE of at most 2 %.",
-        judge=_mnist,
-        cases=_MNIST,
+        _CALIBRATION,
+        "On MNIST, CNN+GP is both accurate and calibrated.",
+        "Both CNN+GPs have an error and an ECE of at most 2 %.",
+        _mnist,
+        _MNIST,
     ),
-    _calibration(
+    Claim(
         OURS,
         "RGPR on CNN+GP",
-        rule="On noise × 1,000,000 the CNN+GPs' MMC is within 1.5 points of 1/C with RGPR, and not "
-        "without it.",
-        judge=_far_away,
+        _CALIBRATION,
+        "CNN+GP stays confident far from its data, until RGPR is added.",
+        "On noise × 1,000,000 the CNN+GPs' mean confidence is within 1.5 points of 1/C with RGPR, "
+        "and not without it.",
+        _far_away,
+        _RECORDED,
     ),
-    _deep(
+    Claim(
         OURS,
         "SORF is fast",
-        rule="At d = N = 4,096 and batch 256, it is at least 6 times as fast as dense features.",
-        judge=_speed,
+        _DEEP,
+        "Structured random features are far faster than dense ones.",
+        "At d = N = 4,096 and batch 256, they are at least 6 times as fast.",
+        _speed,
         synthetic=True,
     ),
 ]

@@ -11,13 +11,18 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 import torch
+from IPython.display import display
+from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from torch import Tensor
 from torchvision.utils import make_grid
 
 from rgpr.paper.data.datasets import Pair
 from rgpr.paper.methods.bases import NAMES
+from rgpr.paper.results import LABELS, SHARES
+from rgpr.paper.results import source as source
 
 PALETTE = sns.color_palette("colorblind")
 COLOURS = dict(zip(NAMES, (PALETTE[i] for i in (7, 5, 6, 8, 0, 2, 9, 1, 4, 3)), strict=True))
@@ -41,28 +46,56 @@ def panels(
     return figure, axes.ravel()
 
 
-def source(results: pd.DataFrame) -> str:
-    """The data and networks behind some results."""
-    return "; ".join(dict.fromkeys([*results["data"], *results["network"]]))
-
-
 def label(method: str, variant: str) -> str:
     """Such as "LLL alone" or "LLL with RGPR"."""
     return f"{method} {variant.replace('RGPR', 'with RGPR')}"
 
 
-def finish(figure: Figure, title: str) -> None:
-    """Give a figure its title, which names the data and network, and show it."""
-    figure.suptitle(
-        textwrap.fill(title, int(13 * figure.get_figwidth())), fontsize="medium", parse_math=False
-    )
+def finish(figure: Figure, title: str, rows: pd.DataFrame | None = None) -> None:
+    """Show a figure under `title`, with the run, data and network of `rows`, and an alt text."""
+    origin, _, what = ("" if rows is None else source(rows)).partition(": ")
+    title, width = f"{origin}: {title}" if origin else title, figure.get_figwidth()
+    figure.suptitle(textwrap.fill(title, int(12 * width)), fontsize="medium", parse_math=False)
+    if what:
+        small = {"fontsize": "x-small", "color": "0.35", "parse_math": False}
+        figure.supxlabel(textwrap.fill(what, int(17 * width)), **small)
     sns.despine(figure)
-    plt.show()
+    parts = filter(None, (ax.get_title() or ax.get_ylabel() for ax in figure.axes))
+    alt = " ".join(f"{title}. {'; '.join(dict.fromkeys(parts))}".split())
+    display(figure, metadata={"image/png": {"alt": alt}})
+    plt.close(figure)
 
 
-def thumbnails(axes: Axes, images: Tensor, title: str) -> None:
-    """The first four images, two by two."""
-    axes.imshow(make_grid(images[:4], nrow=2, pad_value=1).permute(1, 2, 0))
+def percent(axis: Axis) -> None:
+    """Show fractions in percent, as the tables do."""
+    axis.set_major_formatter(lambda value, _: f"{100 * value:.4g} %")
+
+
+def plain_log(axis: Axis) -> None:
+    """Make an axis logarithmic, with plain numbers."""
+    assert axis.axes is not None
+    axis.axes.set(**{f"{getattr(axis, 'axis_name')}scale": "log"})  # noqa: B009
+    low, high = sorted(axis.get_view_interval())
+    steps = ticker.LogLocator(subs=(1,) if high > 200 * low else (1, 2, 5))
+    axis.set_major_locator(steps if high > 3 * low else ticker.AutoLocator())
+    axis.set_major_formatter("{x:,g}")
+    axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def name_axis(axis: Axis, metric: str) -> None:
+    """Label an axis with a metric, in the unit that the tables use."""
+    axis.set_label_text(LABELS.get(metric, metric))
+    if metric in SHARES:
+        percent(axis)
+
+
+def thumbnails(axes: Axes, images: Tensor, title: str, *, stretch: bool = False) -> None:
+    """The first four images, two by two; with `stretch`, each from its darkest to its brightest."""
+    images = images[:4]
+    if stretch:
+        low, high = (end.view(-1, 1, 1, 1) for end in images.flatten(1).aminmax(dim=1))
+        images = (images - low) / (high - low)
+    axes.imshow(make_grid(images, nrow=2, pad_value=1).permute(1, 2, 0))
     axes.set_title(title, fontsize="small", parse_math=False)
     axes.set_axis_off()
 
@@ -84,7 +117,7 @@ def curves(axes: Axes, results: pd.DataFrame, metric: str, *, legend: bool = Fal
         "dashes": {line: DASHES[v] for line, v in zip(rows["line"], rows["variant"], strict=True)},
     }
     sns.lineplot(rows, x="x", y="value", hue="line", style="line", legend=legend, ax=axes, **looks)
-    axes.set(ylabel=metric)
+    name_axis(axes.yaxis, metric)
     if legend:
         sns.move_legend(axes, "upper left", bbox_to_anchor=(1, 1), frameon=False, title=None)
 
@@ -94,10 +127,11 @@ def plane(
     train: Pair,
     label: str,
     title: str,
+    rows: pd.DataFrame | None = None,
     **shading: Any,
 ) -> None:
     """For each (function, half-width), shade the plane by the function, under the training data."""
-    figure, axes = panels(len(panes), height=2.7)
+    figure, axes = panels(len(panes), height=3.0)
     figure.set_figwidth(1 + 2.5 * len(panes))
     for ax, (name, (function, extent)) in zip(axes, panes.items(), strict=True):
         line = torch.linspace(-extent, extent, 150)
@@ -106,8 +140,10 @@ def plane(
         ax.scatter(*train[0].T, c=np.array(PALETTE)[[1, 2, 3, 4]][train[1]], s=3)
         ax.set(xticks=[-extent, 0, extent], yticks=[-extent, 0, extent])
         ax.set(title=name, xlabel="$x_1$", ylabel="$x_2$" if ax is axes[0] else None)
-    figure.colorbar(image, ax=axes, label=label, shrink=0.7)
-    finish(figure, title)
+    bar = figure.colorbar(image, ax=axes, label=label, shrink=0.7)
+    if label.startswith("confidence"):
+        percent(bar.ax.yaxis)
+    finish(figure, title, rows)
 
 
 def scaled_confidence(results: pd.DataFrame, classes: int) -> None:
@@ -121,7 +157,7 @@ def scaled_confidence(results: pd.DataFrame, classes: int) -> None:
             ax.fill_between(wide.index, *band, color=COLOURS[method], alpha=0.15, linewidth=0)
         ax.set(xscale="log", xlabel="scale α", ylim=(0, 1.03), title=link)
         uniform(ax, classes)
-    finish(figure, source(results))
+    finish(figure, "confidence on test images that are multiplied by α", results)
 
 
 def detection(results: pd.DataFrame) -> None:
@@ -131,18 +167,20 @@ def detection(results: pd.DataFrame) -> None:
         label(*pair).removesuffix(" alone").strip()
         for pair in zip(rows["method"], rows["variant"], strict=True)
     ]
-    rows = rows.assign(detector=names, value=100 * rows["value"])
-    figure, axes = panels(rows["inputs"].nunique(), height=3.0, sharey=True)
+    rows = rows.assign(detector=names)
+    figure, axes = panels(rows["inputs"].nunique(), height=3.4, sharey=True)
     palette = dict(zip(names, (COLOURS.get(m, "black") for m in rows["method"]), strict=True))
     for ax, (inputs, part) in zip(axes, rows.groupby("inputs", sort=False), strict=True):
         sns.scatterplot(
             part, x="value", y="detector", hue="detector", palette=palette, legend=False, ax=ax
         )
-        ax.set(xlabel="AUROC in %", ylabel=None)
+        ax.set(ylabel=None)
+        name_axis(ax.xaxis, "AUROC")
+        ax.locator_params(axis="x", nbins=3)
         ax.set_title(inputs, parse_math=False)  # it may be the name of a user's folder
         ax.margins(x=0.1)
         ax.grid(axis="y", linewidth=0.4)
-    finish(figure, source(results))
+    finish(figure, "how well each detector finds each set of outliers; right is better", results)
 
 
 def rotation(results: pd.DataFrame, metrics: Sequence[str]) -> None:
@@ -154,4 +192,4 @@ def rotation(results: pd.DataFrame, metrics: Sequence[str]) -> None:
     axes[0].get_legend().remove()
     axes[-1].legend(*axes[0].get_legend_handles_labels(), loc="center", frameon=False)
     axes[-1].set_axis_off()
-    finish(figure, f"{results['inputs'].iloc[0]}; {source(results)}")
+    finish(figure, f"scores on {results['inputs'].iloc[0]} as they are rotated", results)

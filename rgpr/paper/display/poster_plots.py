@@ -6,7 +6,6 @@ import math
 
 import pandas as pd
 import seaborn as sns
-from matplotlib import ticker
 
 from rgpr.paper.display import plots
 
@@ -15,29 +14,27 @@ _SCORES = ("ERR", "MNLL", "ECE", "Brier")
 
 def scores(results: pd.DataFrame, xlabel: str, title: str) -> None:
     """Figs. 1 and 3: the four scores against `x`, with a line for each method."""
-    figure, axes = plots.panels(len(_SCORES), height=2.9)
+    figure, axes = plots.panels(len(_SCORES), height=3.2)
     for ax, metric in zip(axes, _SCORES, strict=True):
         rows, last = results[results["metric"] == metric], ax is axes[-1]
         looks = {"hue": "method", "style": "method", "markers": True, "dashes": False}
         sns.lineplot(rows, x="x", y="value", palette=plots.COLOURS, legend=last, ax=ax, **looks)
-        ax.set(xlabel=xlabel, ylabel=metric, xticks=rows["x"].unique())
+        ax.set(xlabel=xlabel, xticks=rows["x"].unique())
         if rows["value"].max() > 3 * rows["value"].min():  # or one weak method hides the others
-            ax.set_yscale("log")
-            ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-            ax.yaxis.set_major_formatter("{x:g}")
-            ax.minorticks_off()
+            plots.plain_log(ax.yaxis)
         else:
             ax.set_ylim(0, 1.1 * rows["value"].max())
+        plots.name_axis(ax.yaxis, metric)
         ax.margins(x=0.1)
     sns.move_legend(axes[-1], "upper left", bbox_to_anchor=(1, 1), frameon=False, title=None)
-    plots.finish(figure, title)
+    plots.finish(figure, title, results)
 
 
 def reliability(results: pd.DataFrame, methods: list[str]) -> None:
     """Accuracy against confidence. A dot's area shows how many test images its bin holds."""
     results = results[results["method"].isin(methods)]
     methods = [method for method in methods if method in set(results["method"])]
-    figure, axes = plots.panels(len(methods), height=2.9, sharey=True)
+    figure, axes = plots.panels(len(methods), height=3.2, sharey=True)
     for ax, method in zip(axes, methods, strict=True):
         bins = results[results["method"] == method].pivot(index="x", columns="metric")["value"]
         dots = bins["confidence"], bins["accuracy"]
@@ -47,8 +44,9 @@ def reliability(results: pd.DataFrame, methods: list[str]) -> None:
         ax.scatter(*dots, size, color=colour, alpha=0.8, clip_on=False)
         ax.set_title(f"{method}\nECE {100 * ece:.1f} %", pad=10)
         ax.set(xlabel="confidence", xlim=(0, 1), ylim=(0, 1), xticks=[0, 0.5, 1])
-    axes[0].set(ylabel="accuracy")
-    plots.finish(figure, plots.source(results))
+        plots.percent(ax.xaxis)
+    plots.name_axis(axes[0].yaxis, "accuracy")
+    plots.finish(figure, "how often each model is right, against how sure it is", results)
 
 
 def entropies(results: pd.DataFrame) -> None:
@@ -59,8 +57,9 @@ def entropies(results: pd.DataFrame) -> None:
         sns.lineplot(rows, x="x", y="value", ax=ax, **looks)
         ax.set(title=inputs, xlabel="entropy in nats", ylabel="share of images at or below")
         ax.set(xlim=(0, math.log(10)), ylim=(0, 1.02))
+        plots.percent(ax.yaxis)
     sns.move_legend(axes[-1], "upper left", bbox_to_anchor=(1, 1), frameon=False, title=None)
-    plots.finish(figure, plots.source(results))
+    plots.finish(figure, "how unsure each model is of digits, and of other things", results)
 
 
 def far_away(results: pd.DataFrame, classes: int) -> None:
@@ -70,7 +69,7 @@ def far_away(results: pd.DataFrame, classes: int) -> None:
     plots.curves(ax, results, "MMC", legend=True)
     ax.set(xscale="log", xlabel="scale of the noise", ylabel="mean confidence", ylim=(0, 1.03))
     plots.uniform(ax, classes)
-    plots.finish(figure, plots.source(results))
+    plots.finish(figure, "confidence on ever larger noise, with and without RGPR", results)
 
 
 def kernel_error(results: pd.DataFrame) -> None:
@@ -82,4 +81,4 @@ def kernel_error(results: pd.DataFrame) -> None:
         ax.set(title=inputs, xscale="log", yscale="log", xlabel="features N")
         ax.set(ylabel="relative error of ΦΦᵀ")
         ax.legend(frameon=False)
-    plots.finish(figure, plots.source(results))
+    plots.finish(figure, "the error of the random features' kernel, by their number", results)

@@ -1,20 +1,24 @@
-"""A figure that has sliders in Jupyter, and is a still wherever nobody could move them."""
+"""A figure that has sliders in Jupyter, and is always an ordinary output that is saved."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import IPython
 import ipywidgets
 from IPython.display import display
 
+from rgpr.paper.display import page
+
 
 def show(draw: Callable[..., None], **ranges: tuple[str, float, float, float]) -> None:
     """Call `draw`, with a logarithmic slider (label, start, least, most) for each argument."""
+    values = {name: start for name, (_, start, _, _) in ranges.items()}
     if not _attended():
-        draw(**{name: start for name, (_, start, _, _) in ranges.items()})
+        draw(**values)
         return
     sliders = {
         name: ipywidgets.FloatLogSlider(
@@ -26,7 +30,16 @@ def show(draw: Callable[..., None], **ranges: tuple[str, float, float, float]) -
         )
         for name, (label, start, least, most) in ranges.items()
     }
-    display(ipywidgets.HBox([*sliders.values()]), ipywidgets.interactive_output(draw, sliders))
+    display(ipywidgets.HBox([*sliders.values()]))
+    still = page.drawn(partial(draw, **values))
+    handle = display(still.data, metadata=still.metadata, raw=True, display_id=True)
+
+    def redraw(_: object) -> None:
+        new = page.drawn(partial(draw, **{name: each.value for name, each in sliders.items()}))
+        handle.update(new.data, metadata=new.metadata, raw=True)
+
+    for slider in sliders.values():
+        slider.observe(redraw, "value")
 
 
 def _attended() -> bool:

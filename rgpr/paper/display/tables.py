@@ -6,16 +6,15 @@ import html
 from collections.abc import Sequence
 
 import pandas as pd
-from IPython.display import display
 from torch import Tensor
 
 from rgpr import metrics
 from rgpr.evaluation import classifier_scores
 from rgpr.paper import claims
-from rgpr.paper.claims.aims import mean_aurocs
-from rgpr.paper.display.plots import source
-
-_PERCENTAGES = ["accuracy", "MMC", "AUROC", "FPR@95", "ECE", "ERR", "coverage", "standard error"]
+from rgpr.paper.claims import markup
+from rgpr.paper.claims.findings import NOT_RUN
+from rgpr.paper.display import page
+from rgpr.paper.results import LABELS, SHARES, source
 
 
 def scores(probs: Tensor, labels: Tensor) -> dict[str, float]:
@@ -34,6 +33,13 @@ def wide(results: pd.DataFrame, index: list[str], columns: list[str]) -> pd.Data
     return table.reindex(index=ordered(index), columns=ordered(columns))
 
 
+def means(results: pd.DataFrame, *over: str) -> pd.DataFrame:
+    """The mean over those columns, such as `x`, with all that says where the values came from."""
+    names = ["experiment", "method", "variant", "inputs", "x", "metric", "data", "network"]
+    keys = [name for name in [*names, "origin", "case"] if name in results and name not in over]
+    return results.groupby(keys, sort=False, dropna=False, as_index=False)["value"].mean()
+
+
 def show(
     results: pd.DataFrame,
     index: list[str],
@@ -43,59 +49,57 @@ def show(
     caption: str = "",
 ) -> None:
     """Display results, with the paper's beside them if given, and say what they were made on."""
-    caption = f"{caption} Measured on: {source(results)}.".strip()
+    about = source(results)
     if paper is not None:
         paper = paper[paper["method"].isin(results["method"])]
         results = pd.concat([results.assign(by="ours"), paper.assign(by="paper")])
         columns = [*columns, "by"]
-    percent = results["metric"].isin(_PERCENTAGES)
+    percent = results["metric"].isin(SHARES) | results["metric"].str.startswith("coverage at")
     results = results.assign(
         value=(100 * results["value"])
         .map("{:.1f}".format)
         .where(percent, results["value"].map(digits)),
-        metric=results["metric"].where(~percent, results["metric"] + " %"),
+        metric=results["metric"].replace(LABELS) + percent.map({True: " in %", False: ""}),
     )
     table = wide(results, index, columns)
     if paper is not None:
         ours = table.columns.get_level_values("by") == "ours"
         table.loc[table.loc[:, ours].isna().all(axis=1), ours] = "not run"
-    _display(table.fillna("").rename_axis(columns=[None] * len(columns)), caption)
-
-
-def detectors(runs: Sequence[pd.DataFrame], kind: str, caption: str) -> None:
-    """Display each detector's mean AUROC on "near" or "far" outliers, with a row for each run."""
-    means = {source(rows[rows["experiment"] == "rivals"]): mean_aurocs(rows) for rows in runs}
-    table = pd.DataFrame({name: 100 * each[kind] for name, each in means.items() if kind in each}).T
-    best = table.eq(table.max(axis=1), axis=0)
-    if len(table):
-        cells = table.map("{:.1f}".format) + best.map({True: " ★", False: ""}.get)
-        _display(cells.rename_axis(columns=None), f"{caption} Mean AUROC in %; ★ is the best.")
+    unnamed = {"index": [None] * len(index), "columns": [None] * len(columns)}
+    _display(table.fillna("").rename_axis(**unnamed), caption, about)
 
 
 def heading(results: pd.DataFrame) -> None:
     """Display a heading that names a run's data and network."""
-    last = results.iloc[-1]
-    text = f"{last['data']}: {last['network']}"
-    display({"text/html": f"<h3>{html.escape(text)}</h3>", "text/plain": text}, raw=True)
+    text = source(results.tail(1))
+    page.show(f"<h3>{html.escape(text)}</h3>", text)
 
 
 def rules(notebook: str) -> None:
     """Display the rules by which a notebook's claims are judged."""
-    table = claims.scoreboard([], notebook).drop_duplicates("item").set_index("item")
-    _display(table[["rule"]].rename_axis(index=None), "A claim counts as reproduced if:", "prose")
+    for claim, _ in claims.scoreboard([], notebook):
+        page.say(f"{claim.item}: {claim.rule}")
 
 
 def verdicts(notebook: str, runs: Sequence[pd.DataFrame], caption: str) -> None:
-    """Display what the rules make of `runs`, for the claims that they bear on."""
-    rows = claims.scoreboard(runs, notebook).query("verdict != 'not run'")
-    table = rows.set_index(["item", "case"])[["published", "ours", "verdict"]]
-    if len(table):
-        _display(table.rename_axis(index=[None, None]), caption, "prose")
+    """Display each claim that `runs` bear on, with its verdict. It unfolds to its numbers."""
+    folds, lines = [], [caption]
+    for judged in claims.scoreboard(runs, notebook):
+        if judged.verdict != NOT_RUN:
+            claim, share = judged.claim, markup.share(judged)
+            words = f"<strong>{html.escape(claim.item)}.</strong> {html.escape(claim.statement)}"
+            summary = f"{words} {markup.badge(judged.verdict)} {share}"
+            folds.append(page.fold(summary, markup.evidence(judged)))
+            lines.append(f"{claim.item}: {judged.verdict} {share}".strip())
+    head = f"<p><em>{html.escape(caption)} Click a claim for its rule and its numbers.</em></p>"
+    page.show(f'<div class="claims">{head}{"".join(folds)}</div>', "\n".join(lines))
 
 
-def _display(table: pd.DataFrame, caption: str, style: str | None = None) -> None:
-    text = f"<p><em>{html.escape(caption)}</em></p>{table.to_html(classes=style)}"
-    display({"text/html": text, "text/plain": f"{caption}\n{table.to_string()}"}, raw=True)
+def _display(table: pd.DataFrame, caption: str, about: str) -> None:
+    origin, _, what = about.rpartition("run: ")
+    label = f"<strong>{html.escape(origin)}run.</strong> " * bool(origin)
+    head = f"<p>{label}{html.escape(caption)} <small>{html.escape(what)}.</small></p>"
+    page.show(head + markup.table(table), f"{about}. {caption}\n{table.to_string()}")
 
 
 def digits(value: float) -> str:

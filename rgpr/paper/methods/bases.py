@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import hashlib
+import inspect
+import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import torch
 from filelock import FileLock
@@ -33,7 +35,7 @@ NAMES = (
     "BNO",
 )
 SAMPLES = 10  # weight samples or dropout masks, as in the paper
-_SWAG_SCALES = {"mnist": 0.15, "cifar100": 0.25}  # the authors'; 0.5 elsewhere
+Builder = Callable[[str, list[nn.Module], Splits, Run], rgpr.BaseMethod]
 
 
 def chosen(methods: str, recipe: Recipe) -> list[str]:
@@ -45,48 +47,50 @@ def chosen(methods: str, recipe: Recipe) -> list[str]:
 
 
 def each(
-    names: list[str], recipe: Recipe, data: Splits, run: Run
+    names: list[str], recipe: Recipe, data: Splits, run: Run, builder: Builder | None = None
 ) -> Iterator[tuple[str, rgpr.BaseMethod]]:
     """Fit or load one base after another, and tell `run` which network it stands on."""
     for name in names:
         recipes = [replace(recipe, dropout=0.25) if name == "MC dropout" else recipe]
-        if name == "Ensemble":  # seeds far apart, so that no two runs of a sweep share a member
-            recipes = [
-                replace(recipe, seed=recipe.seed + 1000 * i) for i in range(run.profile.members)
-            ]
+        recipes = members(recipe, run) if name == "Ensemble" else recipes
         networks = [trained(member, data, run.device) for member in recipes]
         run.using(data.title, recipes[0].title, data.fingerprint)
-        yield (
-            name,
-            cached(partial(_fit, name, networks, data, run), networks, name, recipe, data, run),
-        )
+        yield name, cached(builder or build, name, networks, data, run, recipes[0].describe(data))
     run.using(data.title, recipe.title, data.fingerprint)
 
 
+def members(recipe: Recipe, run: Run) -> list[Recipe]:
+    """Of an ensemble. Their seeds are far apart, so that no two runs of a sweep share one."""
+    return [replace(recipe, seed=recipe.seed + 1000 * i) for i in range(run.profile.members)]
+
+
+def code(function: Callable[..., object]) -> str:
+    """What a function does, without its signature, docstring, layout and comments."""
+    definition: Any = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+    body = definition.body[bool(function.__doc__) :]
+    return ast.unparse(body)
+
+
 def cached(
-    fit: Callable[[], rgpr.BaseMethod],
-    networks: list[nn.Module],
-    name: str,
-    recipe: Recipe,
-    data: Splits,
-    run: Run,
+    builder: Builder, name: str, networks: list[nn.Module], data: Splits, run: Run, trained_by: str
 ) -> rgpr.BaseMethod:
     """Load the method `name`, after fitting it if its settings or the code that fits are new."""
     patterns = ("*.py", "_*/*.py", "posteriors/**/*.py", "gp/*.py", "paper/methods/*.py")
     files = sorted(path for pattern in patterns for path in environment.PACKAGE.glob(pattern))
-    settings = (name, recipe.describe(data), data.fingerprint, run.profile, run.device.type)
+    settings = (code(builder), name, trained_by, data.fingerprint, run.profile, run.device.type)
     key = hashlib.sha256(b"".join(path.read_bytes() for path in files) + repr(settings).encode())
     path = environment.cache_folder() / "bases" / f"{key.hexdigest()[:16]}.safetensors"
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         with suppress(FileNotFoundError, ValueError):  # or damaged, or of a network trained again
             return cast(rgpr.BaseMethod, rgpr.load(path, networks))
-        fit().save(path)
+        builder(name, networks, data, run).save(path)
     return cast(rgpr.BaseMethod, rgpr.load(path, networks))
 
 
-def _fit(name: str, networks: list[nn.Module], data: Splits, run: Run) -> rgpr.BaseMethod:
-    network, profile, seed = networks[0], run.profile, run.seed
+def build(name: str, networks: list[nn.Module], data: Splits, run: Run) -> rgpr.BaseMethod:
+    """The fitted base method. The far_away notebook shows this code, and runs its own copy."""
+    network, size, seed = networks[0], run.profile, run.seed
     match name:
         case "MAP":
             return rgpr.PointEstimate(network)
@@ -100,17 +104,17 @@ def _fit(name: str, networks: list[nn.Module], data: Splits, run: Run) -> rgpr.B
             return rgpr.LastLayerLaplace(network).fit(data.train)
         case "KFL" | "KFL linearised":
             predictive = "sampled" if name == "KFL" else "linearized"
-            laplace = rgpr.KroneckerLaplace(network, predictive=predictive, seed=seed)
-            return laplace.fit(data.train).tune(data.validation)
+            laplace = rgpr.KroneckerLaplace(network, "classification", 1e8, predictive, seed=seed)
+            return laplace.fit(data.train).tune(data.validation)  # widens the narrow prior
         case "SWAG":
-            scale = _SWAG_SCALES.get(data.name, 0.5)
-            return rgpr.SWAG(network, scale=scale, samples=SAMPLES, seed=seed).fit(
+            scale = {"mnist": 0.15, "cifar100": 0.25}.get(data.name, 0.5)  # the authors' values
+            return rgpr.SWAG(network, scale=scale, samples=10, seed=seed).fit(
                 data.train,
-                profile.swag_epochs,
-                snapshots_per_epoch=profile.snapshots_per_epoch,
-                statistics_batches=profile.statistics_batches,
+                size.swag_epochs,
+                snapshots_per_epoch=size.snapshots_per_epoch,
+                statistics_batches=size.statistics_batches,
             )
     x, y = data.train
-    rows = torch.randperm(len(x), generator=torch.Generator().manual_seed(seed))[: profile.gp_rows]
+    rows = torch.randperm(len(x), generator=torch.Generator().manual_seed(seed))[: size.gp_rows]
     method = rgpr.gp.SVDKL(network) if name == "SVDKL" else rgpr.gp.BNO(network)
-    return method.fit((x[rows], y[rows]), epochs=profile.gp_epochs, seed=seed)
+    return method.fit((x[rows], y[rows]), epochs=size.gp_epochs, seed=seed)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import copy
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,10 +35,7 @@ METHODS = (
 BINS = 20  # of the poster's ECE
 _HIDDEN_LAYERS = {"deep": 0, "shallow": 1, "alexnet": 2}  # of a dense head
 _HEADS = {"CNN+GP (RF)": "RF", "CNN+GP (SORF)": "SORF"}
-_FEATURES: dict[str, Callable[[int, int], nn.Module]] = {
-    "RF": partial(cnngp.RandomFeatures, omega="variational", keep=1.0),
-    "SORF": partial(cnngp.SORF, diagonals="dropout"),
-}
+Assembler = Callable[[nn.Module, int, int], nn.Module]  # from a backbone, its width, the classes
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class PosterRecipe(Recipe):
     blocks: int = 1  # in each stage of the ResNet
     features: int = 0  # the width of Φ, and of a dense head's hidden layers
     head: str = "dense"  # or "RF" or "SORF"
+    assembler: Assembler | None = None  # a notebook's own, in place of `head`
 
     @property
     def title(self) -> str:
@@ -58,25 +59,29 @@ class PosterRecipe(Recipe):
 
     def build(self, data: Splits) -> nn.Module:
         """The untrained network."""
-        x, keep = data.train[0][:1], 1 - self.dropout
+        x = data.train[0][:1]
         builders = {"shallow": backbones.shallow, "alexnet": backbones.alexnet}
         builder = builders.get(self.architecture, partial(backbones.deep, blocks=self.blocks))
         with training.seeded(self.seed):
             backbone = builder(x.shape[1], self.width)
             size = backbone.eval()(x).shape[1]
-            if self.head == "dense":
-                hidden = [self.features] * _HIDDEN_LAYERS[self.architecture]
-                head = architectures.mlp(size, *hidden, data.outputs)
-                return cnngp.with_dropout(nn.Sequential(backbone, head), keep).train()
-            gp = cnngp.GPHead(
-                size,
-                data.outputs,
-                self.features,
-                depth=self.depth,
-                keep=keep,
-                features=_FEATURES[self.head],
-            )
-            return nn.Sequential(cnngp.with_dropout(backbone, keep), gp).train()
+            return (self.assembler or self._assembled)(backbone, size, data.outputs).train()
+
+    def describe(self, data: Splits) -> str:
+        """With the network's layers, since a function has made them."""
+        layers = hashlib.sha256(repr(self.build(data)).encode()).hexdigest()
+        return Recipe.describe(replace(self, assembler=None, head=layers), data)
+
+    def _assembled(self, backbone: nn.Module, size: int, classes: int) -> nn.Module:
+        keep = 1 - self.dropout
+        if self.head == "dense":
+            hidden = [self.features] * _HIDDEN_LAYERS[self.architecture]
+            head = architectures.mlp(size, *hidden, classes)
+            return cnngp.with_dropout(nn.Sequential(backbone, head), keep)
+        learnt = partial(cnngp.RandomFeatures, omega="variational", keep=1.0)
+        kind: Any = learnt if self.head == "RF" else partial(cnngp.SORF, diagonals="dropout")
+        gp = cnngp.GPHead(size, classes, self.features, depth=self.depth, keep=keep, features=kind)
+        return nn.Sequential(cnngp.with_dropout(backbone, keep), gp)
 
     def loss(self, network: nn.Module, x: Tensor, y: Tensor, rows: int) -> Tensor:
         """−ELBO / n. Without dropout that is the usual loss under the same prior."""
@@ -109,7 +114,7 @@ def recipe(profile: str, backbone: str, seed: int) -> PosterRecipe:
     width, features, epochs = _SIZES[profile, choice(f"{profile} architecture", backbone, valid)]
     full = PosterRecipe(backbone, width, epochs, features=features, seed=seed)
     if profile == "paper":
-        return replace(full, schedule="constant", blocks=5)
+        return replace(full, schedule="constant", blocks=5, bfloat16=True)
     return replace(full, lr=1e-2, bfloat16=profile == "cpu")
 
 
@@ -153,37 +158,50 @@ def subset(data: Splits, rows: int) -> Splits:
 
 
 def each(
-    names: list[str], plain: PosterRecipe, data: Splits, run: Run
+    names: list[str],
+    plain: PosterRecipe,
+    data: Splits,
+    run: Run,
+    assemblers: Mapping[str, Assembler] | None = None,
+    builder: bases.Builder | None = None,
 ) -> Iterator[tuple[str, rgpr.BaseMethod]]:
-    """Train or load one method after another, and tell `run` what it stands on."""
+    """Train or load one method after another, and tell `run` what it stands on.
+
+    Args:
+        names: Of the methods.
+        plain: How the plain CNN is trained.
+        data: What they are trained on.
+        run: The notebook's.
+        assemblers: By method, what makes its network. One that has none starts from the CNN's.
+        builder: Makes a method from its trained network, and the epochs that are left for its GP.
+    """
     for method in names:
-        own = plain.for_method(method)
+        assembler = assemblers.get(method, assemblers.get("CNN")) if assemblers else None
+        own = replace(plain.for_method(method), assembler=assembler)
         trunk = [] if method == "ConvGP" else [trained(own, data, run.device)]
-        fit = partial(_fit, method, trunk, plain, data, run)
         title = plain.title if trunk else f"ConvGP without a network, {plain.epochs} epochs"
         run.using(data.title, title, data.fingerprint)
-        yield method, bases.cached(fit, trunk, method, plain, data, run).to(run.device)
+        left = copy.copy(run)
+        left.profile = replace(run.profile, gp_epochs=plain.epochs - own.epochs * len(trunk))
+        model = bases.cached(builder or build, method, trunk, data, left, own.describe(data))
+        yield method, model.to(run.device)
     run.using(data.title, plain.title, data.fingerprint)
 
 
-def _fit(
-    method: str, trunk: list[nn.Module], plain: PosterRecipe, data: Splits, run: Run
-) -> rgpr.BaseMethod:
-    def train(
-        model: rgpr.gp.ConvGP | rgpr.gp.SVDKL | rgpr.gp.GPDNN, epochs: int
-    ) -> rgpr.BaseMethod:
-        return model.fit(data.train, epochs=epochs, lr=0.1, batch_size=100, seed=run.seed)
-
-    match method:
+def build(name: str, networks: list[nn.Module], data: Splits, run: Run) -> rgpr.BaseMethod:
+    """The fitted method. The cnn_gp_calibration notebook shows this code, and runs its own copy."""
+    match name:
         case "CNN":
-            return rgpr.PointEstimate(trunk[0])
+            return rgpr.PointEstimate(networks[0])
         case "Temperature":
-            return rgpr.TemperatureScaling(trunk[0]).fit(data.validation)
-        case "SVDKL" | "GPDNN":
-            kind = rgpr.gp.SVDKL if method == "SVDKL" else rgpr.gp.GPDNN
-            return train(kind(trunk[0]), plain.epochs - plain.for_method(method).epochs)
-        case "ConvGP":
-            points, stride = (750, 1) if run.profile.name == "paper" else (100, 3)
-            model = rgpr.gp.ConvGP(inducing_points=points, patch=7, stride=stride)
-            return train(model.to(run.device), plain.epochs)
-    return rgpr.MCDropout(trunk[0])
+            return rgpr.TemperatureScaling(networks[0]).fit(data.validation)
+        case "MC dropout" | "CNN+GP (RF)" | "CNN+GP (SORF)":
+            return rgpr.MCDropout(networks[0])
+    points, stride = (750, 1) if run.profile.name == "paper" else (100, 3)
+    model = (
+        rgpr.gp.ConvGP(inducing_points=points, patch=7, stride=stride).to(run.device)
+        if name == "ConvGP"
+        else (rgpr.gp.SVDKL(networks[0]) if name == "SVDKL" else rgpr.gp.GPDNN(networks[0]))
+    )
+    epochs = run.profile.gp_epochs
+    return model.fit(data.train, epochs=epochs, lr=0.1, batch_size=100, seed=run.seed)

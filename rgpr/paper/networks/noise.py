@@ -1,7 +1,8 @@
-"""The randomness of training, drawn on the CPU so that all devices train alike."""
+"""The randomness of training: drawn on the CPU so that all devices train alike, and sent small."""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
@@ -9,33 +10,55 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+_STEPS = 1024  # a keep probability is rounded to a multiple of one over this
+
 
 def augment(x: Tensor, shift: int, flip: bool) -> Tensor:
     """Shift each image at random, filling with black, and mirror half of them if `flip`."""
-    if shift:
-        n, _, height, width = x.shape
-        padded = functional.pad(x, [shift] * 4)
-        crops = padded.unfold(2, height, 1).unfold(3, width, 1)  # (n, c, top, left, h, w)
-        top, left = torch.randint(2 * shift + 1, (2, n))
-        x = crops[torch.arange(n), :, top, left]
-    if flip:
-        x = torch.where(torch.rand(len(x), 1, 1, 1) < 0.5, x.flip(-1), x)
-    return x
+    if not (shift or flip):
+        return x
+    n, _, height, width = x.shape
+    corners = torch.randint(2 * shift + 1, (2, n)) if shift else torch.zeros(2, n).long()
+    mirror = torch.rand(1, n) < 0.5 if flip else torch.zeros(1, n).bool()
+    drawn = torch.cat([torch.arange(n)[None], corners, mirror]).to(x.device, non_blocking=True)
+    rows, top, left, mirrored = drawn
+    padded = functional.pad(x, [shift] * 4)
+    crops = padded.unfold(2, height, 1).unfold(3, width, 1)  # (n, c, top, left, h, w)
+    x = crops[rows, :, top, left]
+    return torch.where(mirrored.view(-1, 1, 1, 1) > 0, x.flip(-1), x) if flip else x
 
 
 class MasksFromCpu(TorchFunctionMode):
-    """Draws the masks of every dropout that runs in its block."""
+    """Draws the masks of every dropout that runs in its block, as one bit for each value."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Pass all other operations on."""
         if func is not functional.dropout or not (kwargs["p"] and kwargs["training"]):
             return func(*args, **(kwargs or {}))
-        x = args[0]
-        if kwargs["p"] != 0.5:
-            return func(x.cpu(), **kwargs).to(x.device)
-        # Eight fair coins from each random number: torch's own masks take half a training step.
-        words = torch.empty(x.numel() // 8 + 1, dtype=torch.int64).random_()
-        coins = words.view(torch.uint8)[: x.numel()].bitwise_and(2).to(x)
+        x, kept = args[0], min(max(round((1 - kwargs["p"]) * _STEPS), 1), _STEPS - 1)
+        packed = _bits(x.numel(), kept).to(x.device, non_blocking=True)
+        mask = _unpacked(kept, x.dtype, x.device).index_select(0, packed.int())
+        mask = mask.view(-1)[: x.numel()]
         if x.ndim == 4:  # channels last, as the activations are
-            return x * coins.view(len(x), *x.shape[2:], -1).permute(0, 3, 1, 2)
-        return x * coins.view(x.shape)
+            return x * mask.view(len(x), *x.shape[2:], -1).permute(0, 3, 1, 2)
+        return x * mask.view(x.shape)
+
+
+def _bits(size: int, kept: int) -> Tensor:
+    """Bytes with that many bits, each of them 1 with the probability `kept` / `_STEPS`.
+
+    The probability's binary digits are read from the last: "or" with a fair coin turns q into
+    (1 + q)/2, and "and" turns it into q/2.
+    """
+    words = torch.zeros(size // 64 + 1, dtype=torch.int64)
+    for digit in reversed(f"{kept:0{_STEPS.bit_length() - 1}b}".rstrip("0")):
+        coins = torch.empty_like(words).random_(-(2**63), None)
+        words = words | coins if digit == "1" else words & coins
+    return words.view(torch.uint8)
+
+
+@functools.cache
+def _unpacked(kept: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """For each of the 256 bytes, the factors that its eight bits stand for."""
+    bits = (torch.arange(256)[:, None] >> torch.arange(8)) & 1
+    return (bits * _STEPS / kept).to(dtype).to(device)

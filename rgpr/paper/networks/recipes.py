@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ from rgpr._core.files import write_atomically
 from rgpr._network import training
 from rgpr._network.fingerprint import digest
 from rgpr.experiments import environment
-from rgpr.paper.data.datasets import Splits
+from rgpr.paper.data.datasets import Pair, Splits
 from rgpr.paper.networks import architectures, noise
 
 _VERSION = 1  # part of the cache key: raise it when the same recipe would train differently
@@ -41,7 +42,7 @@ class Recipe:
     flip: bool = False
     dropout: float = 0.0  # not for ResNet-18 and DenseNet
     depth: int = 2  # hidden layers; MLP only
-    bfloat16: bool = False  # mixed precision, on processors that have instructions for it
+    bfloat16: bool = False  # mixed precision, on devices that have instructions for it
     seed: int = 0
 
     @property
@@ -82,7 +83,7 @@ class Recipe:
 
     def loss(self, network: nn.Module, x: Tensor, y: Tensor, rows: int) -> Tensor:
         """What training minimises, on one batch out of `rows` examples."""
-        outputs = network(x).float()
+        outputs, y = network(x).float(), y.to(x.device, non_blocking=True)
         if y.is_floating_point():
             return functional.mse_loss(outputs[:, 0], y)
         return functional.cross_entropy(outputs, y)
@@ -158,10 +159,16 @@ def _train(recipe: Recipe, data: Splits, device: torch.device, path: Path) -> No
 
     def loss(x: Tensor, y: Tensor) -> Tensor:
         optimizer.param_groups[0]["lr"] = recipe.rate(next(steps) / (recipe.epochs * per_epoch))
-        x, y = noise.augment(x, recipe.shift, recipe.flip).to(device), y.to(device)
+        x = noise.augment(x, recipe.shift, recipe.flip)
         masks = noise.MasksFromCpu() if recipe.dropout else nullcontext()
-        with torch.autocast("cpu", torch.bfloat16, enabled=mixed), masks:
+        with torch.autocast(device.type if mixed else "cpu", torch.bfloat16, enabled=mixed), masks:
             return recipe.loss(network, x, y, rows)
+
+    def read(pair: Pair, size: int, shuffle: torch.Generator) -> Iterator[Pair]:
+        """The inputs stay on the device. The labels do not, since checking them would stop it."""
+        order = torch.randperm(rows, generator=shuffle)
+        for here, there in zip(order.split(size), order.to(device).split(size), strict=True):
+            yield pair[0][there], pair[1][here]
 
     def save_checkpoint(done: int) -> None:
         tensors = {f"network/{name}": value for name, value in network.state_dict().items()}
@@ -172,7 +179,8 @@ def _train(recipe: Recipe, data: Splits, device: torch.device, path: Path) -> No
     training.train(
         loss,
         optimizer,
-        data.train,
+        (data.train[0].to(device), data.train[1]),
+        read=read,
         epochs=recipe.epochs,
         start=start,
         seed=recipe.seed,

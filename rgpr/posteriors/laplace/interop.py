@@ -21,6 +21,17 @@ def from_laplace(laplace: Any) -> BaseMethod:
     A last-layer approximation with one prior precision becomes a `LastLayerLaplace` with the same
     posterior. Any other kind goes on computing its linearised predictive in laplace-torch, and
     cannot be saved or moved by rgpr.
+
+    Args:
+        laplace: What `laplace.Laplace(...)` returned, after its `fit`.
+
+    Examples:
+        >>> from laplace import Laplace
+        >>> theirs = Laplace(network, "classification", "last_layer", "kron")
+        >>> theirs.fit(torch.utils.data.DataLoader(list(zip(*train)), batch_size=100))
+        >>> model = rgpr.RGPR(rgpr.from_laplace(theirs)).fit(train)
+        >>> rgpr.metrics.accuracy(model.predict(x).probs, y) > 0.9
+        True
     """
     if not hasattr(laplace, "_glm_predictive_distribution"):
         raise TypeError(f"from_laplace takes a laplace.Laplace, not a {type(laplace).__name__}.")

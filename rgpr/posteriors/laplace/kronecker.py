@@ -48,6 +48,11 @@ class KroneckerLaplace(Laplace):
     Attributes:
         layers: After `fit`, the layers that the Gaussian covers.
         fixed_layers: The other modules with parameters, such as BatchNorm, which keep their values.
+
+    Examples:
+        >>> base = rgpr.KroneckerLaplace(network).fit(train).tune(validation)
+        >>> rgpr.metrics.accuracy(base.predict(x).probs, y) > 0.9
+        True
     """
 
     _ARGUMENTS = ("likelihood", "predictive", "curvature", "seed")

@@ -40,6 +40,11 @@ class LastLayerLaplace(Laplace):
 
     Attributes:
         temperature: Divides the logits. It is 1 unless `rgpr.fit` has chosen it.
+
+    Examples:
+        >>> base = rgpr.LastLayerLaplace(network).fit(train)
+        >>> rgpr.metrics.accuracy(base.predict(x).probs, y) > 0.9
+        True
     """
 
     single_pass = True

@@ -95,10 +95,10 @@ def summary(path: Path) -> str:
     return "".join(output.get("text", "") for cell in tagged for output in cell.get("outputs", ()))
 
 
-def attempt(notebook: Notebook, parameters: dict[str, Any], out: Path) -> bool:
+def attempt(notebook: Notebook, parameters: dict[str, Any], out: Path, **options: Any) -> bool:
     """`execute`, but print the error, and tell whether there was none."""
     try:
-        execute(notebook, parameters, out)
+        execute(notebook, parameters, out, **options)
     except NotebookError as error:
         where = out / notebook.path.name
         print(

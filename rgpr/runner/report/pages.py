@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,15 +11,15 @@ import nbformat
 from rgpr.experiments import results_file
 from rgpr.paper import results
 from rgpr.paper.claims import verdicts
-from rgpr.runner.notebooks import catalogue
-from rgpr.runner.notebooks.execution import attempt, finished, require_room
+from rgpr.runner.notebooks import catalogue, side_by_side
+from rgpr.runner.notebooks.execution import finished, require_room
 from rgpr.runner.report import site
 from rgpr.runner.report.site import Page
 from rgpr.runner.sweeps import grid, sweep_folder
 
 _WITH_RECORDED = (
-    "Each claim is judged on the largest profile at hand: {}, or one of the recorded cpu runs that "
-    "come with rgpr."
+    "Each claim is judged on the largest run at hand. That is either {}, or one of the recorded "
+    "runs that come with rgpr."
 )
 _SWEEP_ALONE = (
     "Each claim is judged on this sweep's finished jobs alone, averaged over their seeds. Where "
@@ -40,10 +39,7 @@ def of_new_run(shared: Mapping[str, str], out: Path) -> bool:
     site.require_room([_page_name(notebook) for notebook, _ in jobs], [], out)
     for notebook, parameters in jobs:
         require_room(notebook, parameters, out)
-    for notebook, parameters in jobs:
-        start = time.monotonic()
-        if attempt(notebook, parameters, out):
-            print(f"{notebook.name}: done in {time.monotonic() - start:.0f} s", flush=True)
+    side_by_side.run(jobs, out)
     what = f"this run of the {shared.get('profile', 'quick')} profile"
     return _of_runs([out / notebook.path.name for notebook, _ in jobs], what, out)
 
@@ -69,7 +65,8 @@ def _of_runs(paths: list[Path], what: str, out: Path) -> bool:
         problem = "" if finished(executed) else "failed. Its page shows how far it came."
         pages.append(Page(_page_name(notebook), notebook.name, grid.describe(given), path, problem))
         if not problem and (table := path.with_name(f"{notebook.name}.csv")).exists():
-            runs.append(results_file.read(table))
+            profile = parameters.get("profile", notebook.defaults.get("profile"))
+            runs.append(results_file.read(table).assign(origin=f"This {profile} run"))
     runs += [run for name in catalogue.notebooks() for run in results.recorded(name)]
     site.write(pages, runs, _WITH_RECORDED.format(what), {}, out)
     return _complete(pages)

@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
-import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import latex2mathml.converter
-import nbconvert
-import nbformat
+import markupsafe
 import pandas as pd
+import pygments
+from nbconvert.filters.markdown import markdown2html_mistune
 from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonConsoleLexer
 
 import rgpr
 from rgpr._core.files import write_atomically
-from rgpr.experiments import own_files, results_file
-from rgpr.paper import claims
+from rgpr.experiments import environment, own_files, results_file
+from rgpr.paper import claims, results
+from rgpr.paper.claims import findings, markup
+from rgpr.paper.claims.verdicts import Judged
+from rgpr.runner.report import notebook_page, reference, summary
 
-_MATH = re.compile(r"`[^`]*`|\$\$(.+?)\$\$|\$([^$]+)\$", re.DOTALL)  # code spans are skipped
-_LINK = re.compile(r"\[([^\[\]]*)\]\((?:\d+_)?(\w+)\.ipynb\)")
-_LOADER = jinja2.PackageLoader("rgpr.runner.report")
-_TEMPLATES = jinja2.Environment(loader=_LOADER, autoescape=True, trim_blocks=True)
+_CLAIMS, _REFERENCE = "all-claims", "api-reference"
+_PUBLISHED = "files/published.csv"
+_TEMPLATES = jinja2.Environment(loader=notebook_page.LOADER, autoescape=True, trim_blocks=True)
+_TEMPLATES.globals |= {"markup": markup, "meanings": findings.VERDICTS}
+_TEMPLATES.filters |= {
+    "markdown": lambda text: markupsafe.Markup(markdown2html_mistune(text.replace("<", "&lt;"))),
+    "console": lambda code: markupsafe.Markup(
+        pygments.highlight(code, PythonConsoleLexer(), HtmlFormatter())
+    ),
+}
 _SUMMARY_ROWS = 2000  # that the page shows
 
 
@@ -42,6 +52,17 @@ class Page:
         """In the navigation."""
         return "guide" if self.notebook == "index" else self.notebook.replace("_", " ")
 
+    def downloads(self) -> dict[str, tuple[str, Path]]:
+        """By their place in the site: the files that the page links, each with its link's text."""
+        if self.executed is None:
+            return {}
+        found = {f"files/{self.name}/{self.executed.name}": ("the notebook", self.executed)}
+        if (own := self.executed.with_name(f"{self.notebook}.csv")).is_file():
+            found[f"files/{self.name}/{own.name}"] = "this run's numbers", own
+        for path in results.recorded_files(self.notebook):
+            found[f"files/recorded/{path.name}"] = path.stem, path
+        return found
+
 
 def write(
     pages: Sequence[Page],
@@ -51,71 +72,54 @@ def write(
     out: Path,
 ) -> None:
     """Write `out/index.html`, which judges `runs`, a page for each run, and a sweep's tables."""
-    order = [Page("index", "scoreboard"), *[Page("summary", "summary")] * bool(tables), *pages]
-    require_room([page.name for page in order], tables, out)
+    front, evidence = Page("index", "what reproduces"), Page(_CLAIMS, "the claims' numbers")
+    means, api = Page("summary", "summary"), Page(_REFERENCE, "API reference")
+    order = [front, *[means] * bool(tables), *pages, evidence, api]
+    files = {name: path for page in pages for name, (_, path) in page.downloads().items()}
+    files[_PUBLISHED] = results.PUBLISHED
+    require_room([page.name for page in order], [*tables, *files], out)
     first = {page.notebook: page.name for page in reversed(pages)}
-    shared = {"site": order, "first": first, "version": rgpr.__version__}
-    shared["highlighting"] = HtmlFormatter().get_style_defs(".highlight")
+    shared = {"site": order, "first": first, "version": rgpr.__version__, "published": _PUBLISHED}
+    shared["light"], shared["dark"] = (
+        HtmlFormatter(style=style).get_style_defs(".highlight")
+        for style in ("default", "github-dark")
+    )
 
     def render(page: Page, template: str, **values: Any) -> None:
         text = _TEMPLATES.get_template(template).render(page=page, **shared, **values)
         write_atomically(out / f"{page.name}.html", text.encode())
 
-    render(
-        order[0], "scoreboard.html", rows=claims.scoreboard(runs).to_dict("records"), about=about
-    )
+    sources: dict[str, list[Judged]] = {}
+    for judged in claims.scoreboard(runs):
+        sources.setdefault(judged.claim.source, []).append(judged)
+    tallies = {name: Counter(judged.verdict for judged in each) for name, each in sources.items()}
+    used = [o for each in sources.values() for j in each for o in j.outcomes if o.seeds]
+    scale = {"seeds": sorted({o.seeds for o in used}), "scales": sorted({o.scale for o in used})}
+    values = {"sources": sources, "tallies": tallies, "about": about, "cover": _cover(pages)}
+    render(front, "scoreboard.html", **values, **scale)
+    render(evidence, "claims.html", sources=sources)
+    render(api, "reference.html", modules=[[*reference.entries(m)] for m in reference.MODULES])
+    for name, path in files.items():
+        write_atomically(out / name, path.read_bytes())
     for name, table in tables.items():
         results_file.write(out / name, table)
     if tables:
-        summary = tables["summary.csv"]
-        shown = summary.head(_SUMMARY_ROWS).dropna(axis=1, how="all")
-        table = shown.loc[:, (shown != "").any()].to_html(
-            index=False, na_rep="", float_format="{:.4g}".format
-        )
-        render(order[1], "summary.html", table=table, shown=len(shown), total=len(summary))
+        rows, shown = tables["summary.csv"], tables["summary.csv"].head(_SUMMARY_ROWS)
+        counts = {"shown": len(shown), "total": len(rows)}
+        render(means, "summary.html", tables=[*summary.tables(shown)], **counts)
     for page in pages:
-        render(page, "page.html", body=_body(page.executed, first) if page.executed else "")
+        found = page.executed and notebook_page.article(page.executed, first)
+        render(page, "notebook.html", article=found or notebook_page.Article())
 
 
-def require_room(pages: Iterable[str], tables: Iterable[str], out: Path) -> None:
-    """Refuse to write a site with these pages and tables over a file of the user's."""
-    names = [*(f"{page}.html" for page in ("index", *pages)), *tables]
-    own_files.require_replaceable(out / name for name in names)
+def require_room(pages: Iterable[str], files: Iterable[str], out: Path) -> None:
+    """Refuse to write a site with these pages and files over a file of the user's."""
+    names = [*(f"{page}.html" for page in ("index", _CLAIMS, _REFERENCE, *pages)), *files]
+    own_files.require_replaceable(out / name for name in [*names, _PUBLISHED])
 
 
-def _body(path: Path, pages: Mapping[str, str]) -> str:
-    executed = nbformat.read(path, as_version=4)
-    formulas: list[str] = []
-
-    def set_aside(found: re.Match[str]) -> str:  # or Markdown would mangle the formula
-        if found[0].startswith("`"):
-            return found[0]
-        display = "block" if found[1] else "inline"
-        try:
-            formulas.append(latex2mathml.converter.convert(found[1] or found[2], display=display))
-        except Exception:  # its errors have no common class
-            return f"`{found[0]}`"
-        return f"FORMULA{len(formulas) - 1}HERE"
-
-    def link(found: re.Match[str]) -> str:
-        return f"[{found[1]}]({pages[found[2]]}.html)" if found[2] in pages else found[1]
-
-    for cell in executed.cells:
-        if cell.cell_type == "markdown":
-            cell.source = _LINK.sub(link, _MATH.sub(set_aside, cell.source))
-    # The page's head names these parameters, without the folder, which means nothing to a reader.
-    executed.cells = [
-        c for c in executed.cells if "injected-parameters" not in c.metadata.get("tags", ())
-    ]
-    exporter = nbconvert.HTMLExporter(
-        template_name="basic",
-        template_file="folded.html",
-        extra_loaders=[_LOADER],
-        exclude_input_prompt=True,
-        exclude_output_prompt=True,
-        exclude_anchor_links=True,
-    )
-    body, _ = exporter.from_notebook_node(executed)
-    for number, formula in enumerate(formulas):
-        body = body.replace(f"FORMULA{number}HERE", formula)
-    return body
+def _cover(pages: Sequence[Page]) -> dict[str, str] | None:
+    """The toy figure: from one of the runs, or else from the notebook as it comes with rgpr."""
+    paths = [p.executed for p in pages if p.notebook == "toy_classification" and p.executed]
+    paths += environment.NOTEBOOKS.glob("*_toy_classification.ipynb")
+    return next(filter(None, map(notebook_page.cover, paths)), None)

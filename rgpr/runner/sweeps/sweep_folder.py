@@ -22,6 +22,7 @@ VERSION = 2
 MARKER = "sweep.json"
 _FORMAT = "rgpr-sweep"
 _OURS = ("jobs", "results.csv", "summary.csv")
+_STATISTICS = ("mean", "std", "runs", "standard_error")
 _MEASUREMENT = ["experiment", "method", "variant", "inputs", "x", "metric", "data", "network"]
 
 
@@ -118,8 +119,9 @@ class SweepFolder:
             mean=groups.transform("mean", skipna=False),
             std=groups.transform("std", skipna=False),
             runs=groups.transform("size"),
+            standard_error=lambda each: each["std"] / each["runs"] ** 0.5,
         )
-        summary = summary.drop_duplicates(keys)[[*keys, "mean", "std", "runs"]]
+        summary = summary.drop_duplicates(keys)[[*keys, *_STATISTICS]]
         return {"results.csv": rows, "summary.csv": summary}
 
     def _describe(self, job: Job, status: str, error: str, files: list[str]) -> None:
@@ -143,7 +145,7 @@ class SweepFolder:
 
 
 def _column(parameter: str) -> str:
-    taken = parameter in (*results_file.COLUMNS, "job", "mean", "std", "runs")
+    taken = parameter in (*results_file.COLUMNS, "job", *_STATISTICS)
     return f"parameter_{parameter}" if taken else parameter
 
 

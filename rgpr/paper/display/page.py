@@ -1,0 +1,52 @@
+"""How sentences, tables and figures reach a notebook's page, in the open or folded."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from html import escape
+from typing import Any
+
+from IPython.display import display
+from IPython.utils.capture import capture_output
+
+
+def show(markup: str, text: str) -> None:
+    """Display HTML, with a plain text for terminals."""
+    display({"text/html": markup, "text/plain": text}, raw=True)
+
+
+def say(*sentences: str) -> None:
+    """Display a paragraph whose numbers are computed, so that they cannot go stale."""
+    text = " ".join(sentences).replace("%", "\N{NO-BREAK SPACE}%")
+    show(f'<p class="finding">{escape(text)}</p>', text)
+
+
+def fold(summary: str, markup: str) -> str:
+    """HTML that opens on a click. Both arguments are HTML."""
+    return f'<details><summary style="cursor: pointer">{summary}</summary>{markup}</details>'
+
+
+@contextmanager
+def folded(title: str) -> Iterator[None]:
+    """Gather all that a block displays into one output, which opens on a click."""
+    with capture_output(stdout=False, stderr=False) as captured:
+        yield
+    show(fold(escape(title), "".join(map(_markup, captured.outputs))), title)
+
+
+def drawn(draw: Callable[[], object]) -> Any:
+    """The one output of `draw`, in place of displaying it."""
+    with capture_output(stdout=False, stderr=False) as captured:
+        draw()
+    (output,) = captured.outputs
+    return output
+
+
+def _markup(output: Any) -> str:
+    if (picture := output.data.get("image/png")) is None:
+        return str(output.data["text/html"])
+    text = picture if isinstance(picture, str) else base64.b64encode(picture).decode()
+    alt = escape(output.metadata["image/png"]["alt"])
+    return f'<img alt="{alt}" src="data:image/png;base64,{text.strip()}" style="max-width: 100%">'
