@@ -15,7 +15,7 @@ test: lint unit simulated nbval
 
 # Also needs git, chromium, chromedriver, and micromamba, mamba or conda.
 test-all: test
-	OMP_NUM_THREADS=1 $(BIN)/pytest tests/slow/test_*.py
+	$(PYTEST) --dist loadgroup tests/slow/test_*.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -55,8 +55,10 @@ class Evaluation:
     def _repr_html_(self) -> str:
         (_, *methods), *rows = ([html.escape(cell) for cell in row] for row in self._cells())
         head = "".join(f"<th>{name}</th>" for name in ["", *methods])
+        start = '<th style="text-align: left">'
         body = "".join(
-            f"<tr><th>{name}</th><td>{'</td><td>'.join(cells)}</td></tr>" for name, *cells in rows
+            f"<tr>{start}{name}</th><td>{'</td><td>'.join(cells)}</td></tr>"
+            for name, *cells in rows
         )
         notes = html.escape(" ".join(self.notes))
         parts = f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody>"

@@ -104,11 +104,11 @@ def test_a_notebook_shows_the_code_that_builds_the_methods_elsewhere(name, modul
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda notebook: notebook.name)
 def test_a_notebook_spells_out_its_short_names_and_shows_its_models(notebook):
-    prose = " ".join(cell.source for cell in cells(notebook.name, "markdown")).lower()
+    prose = " ".join(cell.source for cell in cells(notebook.name, "markdown"))
     glossary = cells("index", "markdown")[0].source.partition("## Glossary")[2]
     for short, long in SHORT_NAMES.items():
         assert short in glossary
-        assert long in prose or not re.search(rf"\b{short.lower()}\b", prose), short
+        assert long in prose.lower() or not re.search(rf"\b{short}\b", prose), short
     code = cells(notebook.name, "code")
     shown = "".join(cell.source for cell in code if "unfolded" in cell.metadata.get("tags", ()))
     assert re.search(r"\b(rgpr|cnngp)\.\w+\(", shown)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 from rgpr._core.arguments import choice
 from rgpr.paper.data.datasets import Splits
+from rgpr.paper.networks import public
+from rgpr.paper.networks.given import Given
 from rgpr.paper.networks.recipes import Recipe
 
 _CPU_EPOCHS = {
@@ -28,6 +30,18 @@ class Profile:
     gp_rows: int | None  # training rows of the variational GPs
     gp_epochs: int
     masks: int  # dropout samples in the poster's experiments
+
+    def classifier(
+        self, dataset: str, architecture: str = "auto", own: str = "", seed: int = 0
+    ) -> Recipe | Given:
+        """Where a notebook's network comes from: the user's function, a download, or a recipe."""
+        if own and architecture != "auto":
+            raise ValueError("own_network and architecture both choose the network: give one.")
+        if architecture in public.FILES and dataset != "cifar10":
+            raise ValueError("The public ResNets are for dataset cifar10.")
+        if own or architecture in public.FILES:
+            return Given("own" if own else architecture, own)
+        return self.recipe(dataset, architecture, seed)
 
     def recipe(self, dataset: str, architecture: str = "auto", seed: int = 0) -> Recipe:
         """How this profile trains a classifier for `dataset`."""

@@ -13,7 +13,7 @@ from rgpr.experiments import environment, parameters
 from rgpr.paper import profiles
 from rgpr.paper.data import datasets
 from rgpr.paper.methods import bases, poster
-from rgpr.paper.networks import public
+from rgpr.paper.networks import given
 
 FOLDERS = ("folder", "outliers", "weights")  # the parameters that name one
 _FILES = ("csv", "predict")
@@ -23,7 +23,8 @@ def checked(notebook: str, variables: Mapping[str, Any]) -> dict[str, Any]:
     """The values that a running notebook's `variables` give its parameters, if they are valid."""
     (path,) = environment.NOTEBOOKS.glob(f"[0-9][0-9]_{notebook}.ipynb")
     known = parameters.declared(json.loads(path.read_bytes())["cells"])
-    values = {name: parameter.check(variables[name]) for name, parameter in known.items()}
+    names = [name for name in known if name in variables]  # a copy may be of an earlier release
+    values = {name: known[name].check(variables[name]) for name in names}
     check(notebook, values, here=True)
     return values
 
@@ -46,12 +47,13 @@ def check(notebook: str, values: Mapping[str, Any], *, here: bool) -> None:
         datasets.check_images(dataset, profile)
     if notebook == "cnn_gp_calibration":
         poster.recipe(profile, values["architecture"], 0)
-    elif values.get("architecture") in public.FILES:
-        if (dataset, values.get("part")) != ("cifar10", "rivals"):
-            raise ValueError("The public ResNets are for dataset cifar10, with part rivals.")
     elif notebook in ("far_away", "rotated_mnist", "ood_detection"):
-        recipe = profiles.named(profile).recipe(dataset, values.get("architecture", "auto"))
-        bases.chosen(values.get("methods", "all"), recipe)
+        if own := values.get("own_network", ""):
+            given.check_name(own, here=here)
+        source = profiles.named(profile).classifier(
+            dataset, values.get("architecture", "auto"), own
+        )
+        bases.chosen(values.get("methods", "all"), source)
     if here:
         environment.available_device(values.get("device", "auto"))
         for name in (*FOLDERS, *_FILES):

@@ -45,6 +45,10 @@ class OnDevice(torch.Tensor):
     def __repr__(self):
         return f"OnDevice({self.held})"
 
+    def __deepcopy__(self, memo):
+        twin = OnDevice(self.held.clone()).requires_grad_(self.requires_grad)
+        return torch.nn.Parameter(twin, self.requires_grad) if "_is_param" in vars(self) else twin
+
     @property
     def data(self):
         return OnDevice(self.held)

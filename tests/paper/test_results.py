@@ -6,6 +6,7 @@ import pytest
 
 from rgpr.experiments import environment
 from rgpr.paper import results
+from rgpr.runner.notebooks.catalogue import notebooks
 
 
 @pytest.fixture
@@ -57,7 +58,7 @@ def test_recorded_runs_are_of_the_cpu_profile():
     for path in paths:
         rows = results.read(path)
         assert {json.loads(text)["profile"] for text in rows.parameters} == {"cpu"}
-        assert set(rows.notebook) == {path.stem.partition("-")[0]}
+        assert set(rows.notebook) == {path.stem.partition("-")[0]} <= set(notebooks())
 
 
 def test_a_version_1_file_still_opens():
@@ -70,3 +71,10 @@ def test_a_measurement_made_again_replaces_the_first(run):
     run.record("Table 1", "LLL", gap=2.0)
     run.record("Table 1", "LLL", x=1, gap=3.0)
     assert results.read(run.path).query("metric == 'gap'").value.tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("notebook", notebooks().values(), ids=lambda notebook: notebook.name)
+def test_the_command_of_every_recorded_run_still_exists(notebook):
+    for rows in results.recorded(notebook.name):
+        (text,) = set(rows.parameters)
+        notebook.parse({name: str(value) for name, value in json.loads(text).items()}, here=False)

@@ -69,11 +69,14 @@ def test_the_whole_grid_is_checked_before_any_job(arguments, message, tmp_path, 
 
 def test_the_papers_grid_has_a_job_for_every_case_of_every_claim(tmp_path):
     from rgpr.paper.claims import CLAIMS
+    from rgpr.paper.profiles import PROFILES
 
     found = grid.jobs(grid.from_file(environment.NOTEBOOKS / "papers.yaml"), here=True)
     assert {job.given["profile"] for job in found} == {"paper"}
     settings = [(job.notebook.name, job.notebook.defaults | job.given) for job in found]
+    for _, values in settings:
+        if values.get("architecture") == "auto":  # as the notebook records it
+            values["architecture"] = PROFILES["paper"].recipe(values["dataset"]).architecture
     for claim in CLAIMS:
         for case in claim.cases:
-            wanted = {key: "auto" if value == "lenet" else value for key, value in case.items()}
-            assert any(n == claim.notebook and wanted.items() <= s.items() for n, s in settings)
+            assert any(n == claim.notebook and case.items() <= s.items() for n, s in settings)

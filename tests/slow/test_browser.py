@@ -9,6 +9,7 @@ from selenium.webdriver.common.by import By
 from rgpr.paper import claims
 from rgpr.runner.notebooks.catalogue import notebooks
 
+pytestmark = pytest.mark.xdist_group("report")  # so that only one process makes it
 PAGES = ["index", "guide", *(name for name in notebooks() if name != "index")]
 PAGES += ["all-claims", "api-reference"]
 UNFOLD = "document.querySelectorAll('details').forEach(each => each.open = true)"
@@ -51,7 +52,7 @@ def test_every_page_is_reached_by_next_and_is_whole_without_a_network(browser, r
             file, _, anchor = unquote(link).partition("#")
             target = (report / (file or f"{name}.html")).read_text(encoding="utf-8")
             assert not anchor or f'id="{anchor}"' in target, (name, link)
-        if name in notebooks():
+        if name in notebooks().keys() - {"index"}:
             downloads = " ".join(every(browser, "a[download]", "each.href"))
             assert all(end in downloads for end in (".ipynb", f"{name}.csv", "published.csv"))
         for following in find(browser, "a[rel=next]"):

@@ -53,6 +53,7 @@ def test_the_sliders_redraw_a_figure_that_is_saved_with_the_notebook(browser, la
         return every(browser, ".jp-CodeCell:has(.widget-slider) img", "each.src")[0]
 
     def saved():
+        browser.execute_script("jupyterapp.commands.execute('docmanager:save')")
         (cell,) = (c for c in nbformat.read(path, 4).cells if "sliders.show" in c.source)
         return cell.outputs[-1].data["image/png"].strip()
 
@@ -63,7 +64,6 @@ def test_the_sliders_redraw_a_figure_that_is_saved_with_the_notebook(browser, la
     for handle in find(browser, ".noUi-handle"):
         ActionChains(browser).click(handle).send_keys(Keys.ARROW_RIGHT).perform()
         before = wait(browser, lambda before=before: figure() != before and figure())
-    browser.execute_script("jupyterapp.commands.execute('docmanager:save')")
     wait(browser, lambda: saved() in figure())
 
 
@@ -77,4 +77,4 @@ def test_tables_fit_the_column_and_their_prose_is_on_the_left(browser, lab):
         prose = ".jp-RenderedMarkdown td, .jp-RenderedHTML tbody th"
         sides |= set(every(browser, prose, "getComputedStyle(each).textAlign"))
     assert not {name: found for name, found in clipped.items() if found}
-    assert sides == {"left"}
+    assert {side.removeprefix("-webkit-") for side in sides} == {"left"}

@@ -8,12 +8,14 @@ import shutil
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from rgpr.experiments import results_file
 from rgpr.paper.results import SHARES
 from rgpr.runner.notebooks.catalogue import notebooks
 from tests.reruns import TIMINGS
 
+pytestmark = pytest.mark.xdist_group("report")
 KEYS = ["notebook", "experiment", "method", "variant", "inputs", "x", "metric"]
 OTHER_ROUNDING = {"ATEN_CPU_CAPABILITY": "default", "ONEDNN_MAX_CPU_ISA": "AVX2"}
 

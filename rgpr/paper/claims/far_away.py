@@ -19,7 +19,8 @@ from rgpr.paper.claims.measured import Measured
 from rgpr.paper.claims.verdicts import OURS, PAPER, Claim, datasets
 from rgpr.paper.results import published
 
-_IMAGES = datasets("mnist", "cifar10", "svhn", "cifar100")
+_IMAGES = datasets("mnist", architecture="lenet")
+_IMAGES += datasets("cifar10", "svhn", "cifar100", architecture="resnet18")
 _TABLES = datasets("boston", "concrete", "energy", "wine", csv="")
 _BASES = ["LLL", "KFL", "SWAG", "SVDKL"]
 

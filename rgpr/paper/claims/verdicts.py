@@ -16,7 +16,7 @@ from rgpr.paper.data.datasets import TITLES
 from rgpr.paper.profiles import PROFILES
 
 PAPER, POSTER, OURS = "The RGPR paper", "The CNN+GP poster", "This project's own aims"
-Case = Mapping[str, Any]  # the parameters that a run must have
+Case = Mapping[str, Any]  # the values that a run's parameters must have, if it has them
 
 _NAMES = TITLES | {"lenet": "LeNet", "resnet18": "ResNet-18", "densenet121": "DenseNet"}
 _NAMES |= {"resnet20": "public ResNet-20", "resnet56": "public ResNet-56"}
@@ -61,7 +61,7 @@ class Claim:
         name = case_name(case)
         anchor = _slug(self.anchor, name or "numbers")
         for run in sorted(runs, key=lambda run: -list(PROFILES).index(run.parameters["profile"])):
-            if any(run.parameters.get(key) != value for key, value in case.items()):
+            if any(run.parameters.get(key, value) != value for key, value in case.items()):
                 continue
             try:
                 verdict, numbers = self.judge(run)

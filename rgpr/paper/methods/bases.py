@@ -6,7 +6,7 @@ import ast
 import hashlib
 import inspect
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, cast
@@ -19,7 +19,9 @@ import rgpr
 from rgpr._core.arguments import choice
 from rgpr.experiments import environment
 from rgpr.paper.data.datasets import Splits
-from rgpr.paper.networks.recipes import Recipe, trained
+from rgpr.paper.networks import given
+from rgpr.paper.networks.given import Given
+from rgpr.paper.networks.recipes import Recipe
 from rgpr.paper.results import Run
 
 NAMES = (
@@ -38,24 +40,30 @@ SAMPLES = 10  # weight samples or dropout masks, as in the paper
 Builder = Callable[[str, list[nn.Module], Splits, Run], rgpr.BaseMethod]
 
 
-def chosen(methods: str, recipe: Recipe) -> list[str]:
-    """The names in a comma-separated list; "all" is every one that the architecture allows."""
-    valid = [name for name in NAMES if name != "MC dropout" or recipe.architecture == "lenet"]
+def chosen(methods: str, recipe: Recipe | Given) -> list[str]:
+    """The names in a comma-separated list; "all" is every one that the network allows."""
+    absent = {"MC dropout": recipe.architecture != "lenet", "Ensemble": isinstance(recipe, Given)}
+    valid = [name for name in NAMES if not absent.get(name)]
     if methods == "all":
         return valid
     return list(dict.fromkeys(choice("method", name.strip(), valid) for name in methods.split(",")))
 
 
 def each(
-    names: list[str], recipe: Recipe, data: Splits, run: Run, builder: Builder | None = None
+    names: list[str], recipe: Recipe | Given, data: Splits, run: Run, builder: Builder | None = None
 ) -> Iterator[tuple[str, rgpr.BaseMethod]]:
     """Fit or load one base after another, and tell `run` which network it stands on."""
     for name in names:
-        recipes = [replace(recipe, dropout=0.25) if name == "MC dropout" else recipe]
-        recipes = members(recipe, run) if name == "Ensemble" else recipes
-        networks = [trained(member, data, run.device) for member in recipes]
-        run.using(data.title, recipes[0].title, data.fingerprint)
-        yield name, cached(builder or build, name, networks, data, run, recipes[0].describe(data))
+        sources: Sequence[Recipe | Given] = [recipe]
+        if isinstance(recipe, Recipe):
+            others = {
+                "MC dropout": [replace(recipe, dropout=0.25)],
+                "Ensemble": members(recipe, run),
+            }
+            sources = others.get(name, sources)
+        networks = [given.network(source, data, run.device) for source in sources]
+        run.using(data.title, sources[0].title, data.fingerprint)
+        yield name, cached(builder or build, name, networks, data, run, sources[0].describe(data))
     run.using(data.title, recipe.title, data.fingerprint)
 
 

@@ -54,6 +54,15 @@ def compare(
     return predictions
 
 
+def features_and_logits(network: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
+    """What the network's last layer reads, and what it returns."""
+    with Evaluating(network):
+        head = trace(network, images[:2]).head("kNN")
+        parts = [features_and_outputs(network, head, batch) for batch in images.split(128)]
+    features, logits = map(torch.cat, zip(*parts, strict=True))
+    return features, logits
+
+
 class _Seen(NamedTuple):
     layers: list[Tensor]  # each channel's mean, where RGPR taps the network
     features: Tensor

@@ -18,6 +18,7 @@ import yaml
 from rgpr._core.arguments import choice
 from rgpr.paper import settings
 from rgpr.paper.data import folders
+from rgpr.paper.networks.given import source_file
 from rgpr.runner.notebooks import catalogue
 from rgpr.runner.notebooks.catalogue import Notebook
 
@@ -98,6 +99,8 @@ def jobs(entries: Sequence[tuple[Notebook, Grid]], *, here: bool) -> list[Job]:
 def _paths(values: Mapping[str, Any]) -> dict[str, Path]:
     """The files and folders on this machine that parameters name."""
     texts = {name: os.path.expanduser(v) for name, v in values.items() if isinstance(v, str)}  # noqa: PTH111
+    if path := source_file(texts.get("own_network", "")):
+        texts["own_network"] = str(path)
     return {
         name: Path(text)
         for name, text in texts.items()
