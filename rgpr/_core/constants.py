@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from rgpr._core.precision import WITHOUT_FLOAT64
+from rgpr._core.precision import double_device
 
 _ONEDNN = getattr(torch.ops.mkldnn, "_linear_pointwise", None)  # absent from some builds
 
@@ -71,7 +71,7 @@ class Buffers(nn.Module):
     def __init__(self, constants: Constants, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__()
         dtype = torch.float64 if isinstance(constants, ExactConstants) else dtype
-        if dtype == torch.float64 and device.type in WITHOUT_FLOAT64:
+        if dtype == torch.float64 and double_device(device) != device:
             raise TypeError(
                 f"A GP's module computes in float64, which {device.type} lacks: "
                 'use model.to("cpu").module(), or predict().'
