@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -69,6 +70,20 @@ class _Seen(NamedTuple):
     logits: Tensor
 
 
+@contextmanager
+def _in_float64() -> Iterator[None]:
+    """For the rivals that invert a covariance, which they allocate in torch's default type.
+
+    After a LayerNorm it is singular, and its inverse in float32 can be rounding noise.
+    """
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
 class Rivals:
     """All of `NAMES`, fitted in one pass of the network. None sees an outlier.
 
@@ -90,17 +105,23 @@ class Rivals:
         on_features = {
             "KNN": detector.KNN(None),
             "NNGuide": detector.NNGuide(None, head),
-            "Mahalanobis": detector.Mahalanobis(None),
-            "RMD": detector.RMD(None),
             "ViM": detector.ViM(None, head.in_features // 2, head.weight, head.bias),
             "fDBD": detector.fDBD(None, head),
         }
         multi = detector.MultiMahalanobis([nn.Identity()] * len(seen.layers))
-        multi.fit_structured(seen.layers, labels)
+        plain, relative = detector.Mahalanobis(None), detector.RMD(None)
+        with _in_float64():
+            multi.fit_structured([layer.double() for layer in seen.layers], labels)
+            plain.fit_features(seen.features.double(), labels)
+            relative.fit_features(seen.features.double(), labels)
         self._scores: dict[str, Callable[[_Seen], Tensor]] = {
             "Energy": lambda new: detector.EnergyBased(None).predict_logits(new.logits),
             "GEN": lambda new: detector.GEN(None).predict_logits(new.logits),
-            "MultiMahalanobis": lambda new: multi.predict_structured(new.layers),
+            "Mahalanobis": lambda new: plain.predict_features(new.features.double()),
+            "RMD": lambda new: relative.predict_features(new.features.double()),
+            "MultiMahalanobis": lambda new: multi.predict_structured(
+                [layer.double() for layer in new.layers]
+            ),
         }
         for name, each in on_features.items():
             each.fit_features(seen.features, labels)

@@ -160,7 +160,8 @@ def _task(titles: tuple[str, str], network: Any, *data: Any) -> Task:
     device = network.eval().requires_grad_(False).head.weight.device
     features = [network.embed(**{k: v.to(device) for k, v in x.items()}) for x, _ in data[0]]
     labels = torch.cat([y for _, y in data[0]])
-    fitted = LogisticRegression(max_iter=1000).fit(torch.cat(features).cpu().double(), labels)
+    regression = LogisticRegression(max_iter=1000, tol=1e-6)  # so that rounding cannot steer it
+    fitted = regression.fit(torch.cat(features).cpu().double(), labels)
     weights = {"weight": torch.tensor(fitted.coef_), "bias": torch.tensor(fitted.intercept_)}
     network.head.load_state_dict(weights)
     return Task(titles[0], f"{titles[1]}, with a linear head", network, *data)
