@@ -9,7 +9,8 @@ import pandas as pd
 
 from rgpr._core.files import write_atomically
 
-VERSION = 1
+VERSION = 2
+PLAIN = 1  # the version in which every row is whole, and which notebooks write
 COLUMNS = {
     "format_version": int,
     "notebook": str,
@@ -28,6 +29,7 @@ COLUMNS = {
     "device": str,
     "time": str,
 }
+_CONTEXT = ["notebook", "data", "network", "data_fingerprint", "parameters", "versions", "device"]
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")  # the last, so that `read` can undo the escape
 
 
@@ -42,13 +44,28 @@ def write(path: Path, frame: pd.DataFrame) -> None:
     write_atomically(path, frame.to_csv(index=False, lineterminator="\n").encode())
 
 
+def write_compact(path: Path, frame: pd.DataFrame) -> None:
+    """Write version 2, in which a row leaves out its context if the row above has the same."""
+    frame = frame[list(COLUMNS)].assign(format_version=VERSION)
+    frame.loc[(frame[_CONTEXT] == frame[_CONTEXT].shift()).all(axis=1), _CONTEXT] = ""
+    write(path, frame)
+
+
+def _expanded(frame: pd.DataFrame) -> pd.DataFrame:
+    short = (frame["format_version"] != str(PLAIN)) & (frame[_CONTEXT] == "").all(axis=1)
+    if short[:1].any():
+        raise ValueError("its first row names no notebook")
+    context = frame[_CONTEXT].mask(short).ffill()
+    return frame.assign(**context, format_version=str(PLAIN))
+
+
 def read(path: str | os.PathLike[str]) -> pd.DataFrame:
-    """Read a results file of this or an earlier version."""
+    """Read a results file of this or an earlier version, as whole rows."""
     try:
         frame = pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig")
         newest = max(map(int, frame["format_version"]), default=VERSION)
         if newest <= VERSION:
-            frame = frame.apply(lambda column: column.str.removeprefix("'"))
+            frame = _expanded(frame).apply(lambda column: column.str.removeprefix("'"))
             numbers = {name: frame[name].replace("", "nan").map(float) for name in ("x", "value")}
             return frame.assign(**numbers)[list(COLUMNS)].astype(COLUMNS)
     except (KeyError, ValueError) as error:

@@ -7,6 +7,7 @@ import platform
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -14,12 +15,13 @@ import torch
 import rgpr
 from rgpr._core.arguments import count
 from rgpr.experiments import environment, own_files
-from rgpr.experiments.results_file import COLUMNS, VERSION, read, write
+from rgpr.experiments.results_file import COLUMNS, PLAIN, read, write
 from rgpr.paper import profiles
 
 RECORDED = "Recorded cpu run"
 LABELS = {"MMC": "mean confidence", "ERR": "error", "MNLL": "NLL"}  # for the papers' own names
 SHARES = ("accuracy", "MMC", "AUROC", "FPR@95", "ECE", "ERR", "coverage", "standard error")  # in %
+_OF_A_RUN = ("value", "parameters", "versions", "device", "time")
 PUBLISHED = Path(__file__).with_name("published.csv")
 
 
@@ -42,7 +44,7 @@ class Run:
         versions |= {name: metadata.version(name) for name in ("torch", "numpy", "gpytorch")}
         self._rows: dict[tuple[str, ...], dict[str, object]] = {}
         self._context: dict[str, object] = {
-            "format_version": VERSION,
+            "format_version": PLAIN,
             "notebook": notebook,
             "parameters": json.dumps(parameters, ensure_ascii=False, default=str),
             "versions": " ".join(f"{name}={version}" for name, version in versions.items()),
@@ -99,8 +101,31 @@ def recorded_files(notebook: str) -> list[Path]:
 
 
 def recorded(notebook: str) -> list[pd.DataFrame]:
-    """The rows of each, with their `origin`."""
+    """The rows of each, with their `origin`. One file has all the seeds of a setting."""
     return [read(path).assign(origin=RECORDED) for path in recorded_files(notebook)]
+
+
+def parameters(rows: pd.DataFrame) -> dict[str, Any]:
+    """Those of the first row, with what the notebook did before it had all of today's."""
+    values: dict[str, Any] = json.loads(rows["parameters"].iloc[0])
+    if rows["notebook"].iloc[0] == "far_away" and "dataset" in values:
+        values.setdefault("architecture", "lenet" if values["dataset"] == "mnist" else "resnet18")
+    return values
+
+
+def means(rows: pd.DataFrame, *over: str) -> pd.DataFrame:
+    """Each run's mean over those columns, such as `x`, with all that says where it came from."""
+    keys = [name for name in rows if name not in ("value", "time", *over)]
+    return rows.groupby(keys, sort=False, dropna=False, as_index=False)["value"].mean(skipna=False)
+
+
+def over_seeds(rows: pd.DataFrame) -> pd.DataFrame:
+    """One row per measurement: the mean over its seeds, and if they are several, its `error`."""
+    if "parameters" not in rows or rows["parameters"].nunique() < 2:
+        return rows
+    keys = [name for name in rows if name not in _OF_A_RUN]
+    values = rows.groupby(keys, sort=False, dropna=False)["value"]
+    return pd.DataFrame({"value": values.mean(skipna=False), "error": values.sem()}).reset_index()
 
 
 def source(rows: pd.DataFrame) -> str:

@@ -12,7 +12,7 @@ from rgpr.runner.notebooks.catalogue import notebooks
 def run(profile="cpu", seed=0, deeper=0.31):
     """Fig. 3 of the poster, whose rule lets a deeper GP err 2 points more than one layer."""
     parameters = json.dumps({"profile": profile, "seed": seed, "dataset": "cifar10"})
-    shared = {"notebook": "deep_gp_and_sorf", "experiment": "Fig. 3", "metric": "ERR"}
+    shared = {"notebook": "deep_gp_and_sorf", "experiment": "Fig. 3", "method": "", "metric": "ERR"}
     shared |= {"parameters": parameters, "data": "some data", "network": "a network"}
     return pd.DataFrame(shared | {"x": [1.0, 2.0], "value": [0.3, deeper]})
 

@@ -4,7 +4,7 @@ import math
 import pandas as pd
 import pytest
 
-from rgpr.experiments import environment
+from rgpr.experiments import environment, results_file
 from rgpr.paper import results
 from rgpr.runner.notebooks.catalogue import notebooks
 
@@ -36,7 +36,7 @@ def test_the_file_holds_one_exact_row_per_measurement_with_its_origin(run):
 
 
 def test_a_newer_or_foreign_file_is_refused(run):
-    run.results.assign(format_version=results.VERSION + 1).to_csv(run.path, index=False)
+    run.results.assign(format_version=results_file.VERSION + 1).to_csv(run.path, index=False)
     with pytest.raises(ValueError, match="upgrade rgpr"):
         results.read(run.path)
     run.results.to_csv(run.path, index=False, sep=";")
@@ -61,8 +61,10 @@ def test_recorded_runs_are_of_the_cpu_profile():
         assert set(rows.notebook) == {path.stem.partition("-")[0]} <= set(notebooks())
 
 
-def test_a_version_1_file_still_opens():
-    rows = results.read(environment.PACKAGE.parent / "tests" / "saved" / "v1" / "results.csv")
+@pytest.mark.parametrize("version", range(1, results_file.VERSION + 1))
+def test_a_file_of_every_version_still_opens(version):
+    rows = results.read(environment.PACKAGE.parent / f"tests/saved/v{version}/results.csv")
+    assert rows.notebook.nunique() == rows.parameters.nunique() == 1
     assert (rows.loc[0, "metric"], len(rows)) == ("std", 2)
     assert rows.loc[0, "value"] == pytest.approx(0.03, abs=0.005)
 
@@ -76,5 +78,18 @@ def test_a_measurement_made_again_replaces_the_first(run):
 @pytest.mark.parametrize("notebook", notebooks().values(), ids=lambda notebook: notebook.name)
 def test_the_command_of_every_recorded_run_still_exists(notebook):
     for rows in results.recorded(notebook.name):
-        (text,) = set(rows.parameters)
-        notebook.parse({name: str(value) for name, value in json.loads(text).items()}, here=False)
+        for values in map(json.loads, set(rows.parameters)):
+            notebook.parse({name: str(value) for name, value in values.items()}, here=False)
+
+
+def test_a_compact_file_reads_as_the_whole_one(run, tmp_path):
+    run.using("other data", "a network")  # with no fingerprint, which must not be inherited
+    run.record("Table 2", "=LLL", MMC=0.5, NLL=1.0)
+    whole, path = results.read(run.path), tmp_path / "compact.csv"
+    results_file.write_compact(path, whole)
+    assert path.read_text(encoding="utf-8").count("python=") == 2
+    pd.testing.assert_frame_equal(results.read(path), whole, check_exact=True)
+
+    pd.read_csv(path)[1:].to_csv(path, index=False)
+    with pytest.raises(ValueError, match="first row names no notebook"):
+        results.read(path)

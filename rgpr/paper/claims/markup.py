@@ -48,6 +48,8 @@ def evidence(judged: Judged) -> str:
     for outcome in judged.outcomes:
         name = f"<strong>{escape(outcome.case)}</strong> " * bool(outcome.case)
         seeds = "One seed" if outcome.seeds == 1 else f"The mean of {outcome.seeds} seeds"
+        if outcome.most_seeds > outcome.seeds:
+            seeds += f", and {outcome.most_seeds} for some methods"
         scale = f"<br><small>{escape(outcome.scale)}. {seeds}.</small>" * bool(outcome.seeds)
         numbers = "" if outcome.numbers is None else table(outcome.numbers)
         head = f"<p>{name}{badge(outcome.verdict)}{scale}</p>"

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import math
 from typing import Any
 
 import pandas as pd
 
-from rgpr.paper.results import source
+from rgpr.paper.results import parameters, source
 
 
 class MissingError(LookupError):
@@ -19,13 +18,19 @@ class Measured:
     """The rows of one setting of a notebook. Values are averaged over whatever is not asked for."""
 
     def __init__(self, rows: pd.DataFrame) -> None:
-        self.rows, self.parameters = rows, json.loads(rows["parameters"].iloc[0])
+        self.rows, self.parameters = rows, parameters(rows)
         self._used = pd.Series(False, rows.index)
 
     @property
     def seeds(self) -> list[Measured]:
         """The same for each seed alone."""
         return [Measured(rows) for _, rows in self.rows.groupby("parameters", sort=False)]
+
+    @property
+    def seed_counts(self) -> tuple[int, int]:
+        """The fewest and the most seeds of a method, among the values that have been asked for."""
+        counts = self.rows[self._used].groupby("method")["parameters"].nunique()
+        return int(counts.min()), int(counts.max())
 
     @property
     def scale(self) -> str:

@@ -31,7 +31,8 @@ class Outcome(NamedTuple):
     verdict: str
     numbers: pd.DataFrame | None = None
     scale: str = ""
-    seeds: int = 0
+    seeds: int = 0  # of the method that has the fewest
+    most_seeds: int = 0
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Claim:
                 continue
             if run.parameters["profile"] == "quick" and not self.synthetic:
                 verdict = NOT_COMPARABLE
-            return Outcome(name, anchor, verdict, numbers, run.scale, len(run.seeds))
+            return Outcome(name, anchor, verdict, numbers, run.scale, *run.seed_counts)
         return Outcome(name, anchor, NOT_RUN)
 
 

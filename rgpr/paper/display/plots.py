@@ -21,7 +21,7 @@ from torchvision.utils import make_grid
 
 from rgpr.paper.data.datasets import Pair
 from rgpr.paper.methods.bases import NAMES
-from rgpr.paper.results import LABELS, SHARES
+from rgpr.paper.results import LABELS, SHARES, over_seeds
 from rgpr.paper.results import source as source
 
 PALETTE = sns.color_palette("colorblind")
@@ -109,10 +109,11 @@ def uniform(axes: Axes, classes: int) -> None:
 
 
 def curves(axes: Axes, results: pd.DataFrame, metric: str, *, legend: bool = False) -> None:
-    """One metric against `x`, as a line for each method and variant."""
+    """One metric against `x`: a line per method and variant, with the seeds' standard error."""
     rows = results[results["metric"] == metric]
     rows = rows.assign(line=list(map(label, rows["method"], rows["variant"])))
     looks = {
+        "errorbar": "se",
         "palette": dict(zip(rows["line"], rows["method"].map(COLOURS), strict=True)),
         "dashes": {line: DASHES[v] for line, v in zip(rows["line"], rows["variant"], strict=True)},
     }
@@ -149,6 +150,7 @@ def plane(
 def scaled_confidence(results: pd.DataFrame, classes: int) -> None:
     """Fig. 5: mean confidence ± one standard deviation over test images, against their scale."""
     figure, axes = panels(2, sharey=True)
+    results = over_seeds(results)
     for ax, (link, rows) in zip(axes, results.groupby("inputs", sort=False), strict=True):
         curves(ax, rows, "MMC", legend=ax is axes[-1])
         for (method, _), line in rows.groupby(["method", "variant"]):
@@ -162,7 +164,7 @@ def scaled_confidence(results: pd.DataFrame, classes: int) -> None:
 
 def detection(results: pd.DataFrame) -> None:
     """Each detector's AUROC on each outlier set, as dots on one line per set."""
-    rows = results[results["metric"] == "AUROC"]
+    rows = over_seeds(results[results["metric"] == "AUROC"])
     names = [
         label(*pair).removesuffix(" alone").strip()
         for pair in zip(rows["method"], rows["variant"], strict=True)

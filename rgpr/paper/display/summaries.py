@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
+from rgpr.paper import results
 from rgpr.paper.claims.verdicts import case_name
 from rgpr.paper.display import plots
 
@@ -19,7 +19,7 @@ def joined(runs: Sequence[pd.DataFrame], *parameters: str) -> pd.DataFrame:
     """The rows of all runs, with a column `case` that names each by those of its parameters."""
 
     def name(rows: pd.DataFrame) -> str:
-        values = json.loads(rows["parameters"].iloc[0])
+        values = results.parameters(rows)
         return case_name({key: values[key] for key in parameters})
 
     return pd.concat([rows.assign(case=name(rows)) for rows in runs], ignore_index=True)

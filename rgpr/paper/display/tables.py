@@ -14,7 +14,8 @@ from rgpr.paper import claims
 from rgpr.paper.claims import markup
 from rgpr.paper.claims.findings import NOT_RUN
 from rgpr.paper.display import page
-from rgpr.paper.results import LABELS, SHARES, source
+from rgpr.paper.results import LABELS, SHARES, over_seeds, source
+from rgpr.paper.results import means as means
 
 
 def scores(probs: Tensor, labels: Tensor) -> dict[str, float]:
@@ -23,7 +24,8 @@ def scores(probs: Tensor, labels: Tensor) -> dict[str, float]:
 
 
 def wide(results: pd.DataFrame, index: list[str], columns: list[str]) -> pd.DataFrame:
-    """Spread results over rows and columns, in the order in which they were measured."""
+    """Spread results over rows and columns, in the order of measuring. Seeds are averaged."""
+    results = over_seeds(results)
 
     def ordered(keys: list[str]) -> pd.Index:
         ranked = results[keys].sort_values(keys, key=lambda key: pd.Series(key.factorize()[0]))
@@ -31,13 +33,6 @@ def wide(results: pd.DataFrame, index: list[str], columns: list[str]) -> pd.Data
 
     table = results.pivot(index=index, columns=columns, values="value")
     return table.reindex(index=ordered(index), columns=ordered(columns))
-
-
-def means(results: pd.DataFrame, *over: str) -> pd.DataFrame:
-    """The mean over those columns, such as `x`, with all that says where the values came from."""
-    names = ["experiment", "method", "variant", "inputs", "x", "metric", "data", "network"]
-    keys = [name for name in [*names, "origin", "case"] if name in results and name not in over]
-    return results.groupby(keys, sort=False, dropna=False, as_index=False)["value"].mean()
 
 
 def show(
@@ -49,16 +44,17 @@ def show(
     caption: str = "",
 ) -> None:
     """Display results, with the paper's beside them if given, and say what they were made on."""
-    about = source(results)
+    about, results = source(results), over_seeds(results)
     if paper is not None:
         paper = paper[paper["method"].isin(results["method"])]
         results = pd.concat([results.assign(by="ours"), paper.assign(by="paper")])
         columns = [*columns, "by"]
     percent = results["metric"].isin(SHARES) | results["metric"].str.startswith("coverage at")
-    results = results.assign(
-        value=(100 * results["value"])
-        .map("{:.1f}".format)
-        .where(percent, results["value"].map(digits)),
+    errors = results.get("error", pd.Series(float("nan"), results.index))
+    if errors.notna().any():
+        caption += " A value with ± is the mean of several seeds, with its standard error."
+    results = results.drop(columns="parameters", errors="ignore").assign(
+        value=list(map(_cell, results["value"], errors, percent)),
         metric=results["metric"].replace(LABELS) + percent.map({True: " in %", False: ""}),
     )
     table = wide(results, index, columns)
@@ -66,7 +62,7 @@ def show(
         ours = table.columns.get_level_values("by") == "ours"
         table.loc[table.loc[:, ours].isna().all(axis=1), ours] = "not run"
     unnamed = {"index": [None] * len(index), "columns": [None] * len(columns)}
-    _display(table.fillna("").rename_axis(**unnamed), caption, about)
+    _display(table.fillna("").rename_axis(**unnamed), caption.strip(), about)
 
 
 def heading(results: pd.DataFrame) -> None:
@@ -93,6 +89,15 @@ def verdicts(notebook: str, runs: Sequence[pd.DataFrame], caption: str) -> None:
             lines.append(f"{claim.item}: {judged.verdict} {share}".strip())
     head = f"<p><em>{html.escape(caption)} Click a claim for its rule and its numbers.</em></p>"
     page.show(f'<div class="claims">{head}{"".join(folds)}</div>', "\n".join(lines))
+
+
+def _cell(value: float, error: float, percent: bool) -> str:
+    text = f"{100 * value:.1f}" if percent else digits(value)
+    if pd.isna(error):
+        return text
+    decimals = len(text.partition(".")[2])
+    spread = digits(error) if "e" in text else f"{(100 if percent else 1) * error:,.{decimals}f}"
+    return f"{text} ±\N{NO-BREAK SPACE}{spread}"
 
 
 def _display(table: pd.DataFrame, caption: str, about: str) -> None:

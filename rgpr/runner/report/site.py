@@ -25,7 +25,7 @@ from rgpr.paper.claims.verdicts import Judged
 from rgpr.runner.report import notebook_page, reference, summary
 
 _CLAIMS, _REFERENCE = "all-claims", "api-reference"
-_PUBLISHED = "files/published.csv"
+_PUBLISHED, _RECORDED = "files/published.csv", "files/recorded/"
 _TEMPLATES = jinja2.Environment(loader=notebook_page.LOADER, autoescape=True, trim_blocks=True)
 _TEMPLATES.globals |= {"markup": markup, "meanings": findings.VERDICTS}
 _TEMPLATES.filters |= {
@@ -60,7 +60,7 @@ class Page:
         if (own := self.executed.with_name(f"{self.notebook}.csv")).is_file():
             found[f"files/{self.name}/{own.name}"] = "this run's numbers", own
         for path in results.recorded_files(self.notebook):
-            found[f"files/recorded/{path.name}"] = path.stem, path
+            found[_RECORDED + path.name] = path.stem, path
         return found
 
 
@@ -100,7 +100,10 @@ def write(
     render(evidence, "claims.html", sources=sources)
     render(api, "reference.html", modules=[[*reference.entries(m)] for m in reference.MODULES])
     for name, path in files.items():
-        write_atomically(out / name, path.read_bytes())
+        if name.startswith(_RECORDED):  # with every row whole, so that any reader can filter them
+            results_file.write(out / name, results_file.read(path))
+        else:
+            write_atomically(out / name, path.read_bytes())
     for name, table in tables.items():
         results_file.write(out / name, table)
     if tables:

@@ -1,0 +1,58 @@
+"""Several seeds of one setting: keeping them in one file, and showing their mean and spread."""
+
+import json
+
+import pytest
+
+from rgpr.experiments import environment
+from rgpr.paper import keep, results
+from rgpr.paper.display import page, tables
+
+
+@pytest.fixture
+def made(tmp_path, monkeypatch):
+    monkeypatch.setattr(environment, "NOTEBOOKS", tmp_path)
+
+    def made(seed, values, profile="cpu", dataset="svhn", **more):
+        more |= {"profile": profile, "device": "cpu", "seed": seed, "dataset": dataset}
+        run = results.Run("far_away", str(tmp_path / "runs"), **more)
+        for method, each in values.items():
+            for x, value in enumerate(each):
+                run.record("Table 1", method, x=x, MMC=value)
+        return results.read(run.path)
+
+    return made
+
+
+def test_seeds_share_a_file_and_a_repeated_one_replaces_its_rows(made):
+    keep.keep(made(1000, {"LLL": [0.1]}, methods="LLL", architecture="resnet18"))
+    keep.keep(made(0, {"LLL": [0.2], "KFL": [0.3]}))
+    path = keep.keep(made(0, {"LLL": [0.4]}))
+    assert keep.keep(made(0, {"LLL": [0.5]}, dataset="mnist")) != path
+    rows = results.read(path)
+    assert [json.loads(text)["seed"] for text in rows.parameters] == [0, 1000]
+    assert rows.value.tolist() == [0.4, 0.1]
+
+
+@pytest.mark.parametrize(
+    ("given", "remedy"),
+    [({"profile": "quick"}, "profile cpu"), ({"own_network": "a.py:f"}, "without own_network")],
+)
+def test_a_run_that_is_no_evidence_is_not_kept(made, given, remedy):
+    with pytest.raises(ValueError, match=remedy):
+        keep.keep(made(0, {"LLL": [0.1]}, **given))
+    assert not results.recorded("far_away")
+
+
+def test_a_table_has_the_standard_error_of_each_seeds_own_mean(made, monkeypatch):
+    keep.keep(made(0, {"LLL": [0.0, 0.2], "KFL": [0.5, 0.7]}))
+    keep.keep(made(1, {"LLL": [0.4, 0.0]}))
+    keep.keep(made(2, {"LLL": [0.6, 0.6]}))
+    (rows,) = results.recorded("far_away")
+    shown = []
+    monkeypatch.setattr(page, "show", lambda html, text: shown.append(text))
+    tables.show(tables.means(rows, "x"), ["method"], ["metric"])
+    lll, kfl = (line.split() for line in shown[0].splitlines()[-2:])
+    assert lll == ["LLL", "30.0", "±", "15.3"]  # 0.1, 0.2 and 0.6 have a deviation of 0.265
+    assert kfl == ["KFL", "60.0"]
+    assert tables.wide(rows, ["method"], ["x"]).loc["LLL", 0] == pytest.approx(1 / 3)
