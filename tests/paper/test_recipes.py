@@ -46,6 +46,18 @@ def test_an_interrupted_run_resumes_to_the_same_weights(optimizer, data, tmp_pat
     assert len(steps) == 8 + 3  # one epoch more, and then the cache
 
 
+def test_only_training_flushes_subnormal_numbers(data, monkeypatch):
+    def tiny():
+        return (torch.tensor(1e-38) / 10).item()
+
+    if not torch.set_flush_denormal(False):
+        pytest.skip("this processor cannot flush them")
+    seen = set()
+    monkeypatch.setattr(noise, "augment", lambda x, *_: seen.add(tiny()) or x)
+    weights(RECIPE, data)
+    assert seen == {0} and tiny() > 0
+
+
 def test_another_seed_or_other_data_train_another_network(data):
     other = replace(data, train=(data.train[0] / 2, data.train[1]))
     assert not torch.equal(weights(RECIPE, data), weights(replace(RECIPE, seed=1), data))

@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -142,6 +142,21 @@ def _write(path: Path, tensors: dict[str, Tensor], **metadata: str) -> None:
     write_atomically(path, content)
 
 
+@contextmanager
+def _without_subnormals() -> Iterator[None]:
+    """Treat floats below 1e-38 as 0 on this thread.
+
+    Weight decay takes unused weights down there, where some processors are many times slower.
+    """
+    flushed = (torch.tensor(1e-38) / 10).item() == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(flushed)
+
+
+@_without_subnormals()
 def _train(recipe: Recipe, data: Splits, device: torch.device, path: Path) -> None:
     network = recipe.build(data).to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     parameters, decay = list(network.parameters()), recipe.weight_decay
