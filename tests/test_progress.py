@@ -63,3 +63,14 @@ _ = rgpr.PointEstimate(torch.nn.Linear(2, 2)).predict(torch.ones(300, 2))"""
     (output,) = nbclient.execute(notebook).cells[0].outputs
     assert "application/vnd.jupyter.widget-view+json" in output.data
     assert output.data["text/plain"].startswith("Predicting")
+
+
+def test_the_rate_counts_the_time_between_two_items_and_not_between_two_ticks(monkeypatch, capsys):
+    now = [0.0]
+    monkeypatch.setattr("tqdm.std.time", lambda: now[0])
+    with progress.Task("Training"):
+        for _ in progress.counted(range(3), 3, "epoch"):
+            for _ in range(10):
+                progress.tick()
+                now[0] += 1
+    assert "10.00s/epoch" in capsys.readouterr().err.split("3/3")[1]

@@ -76,6 +76,7 @@ class Task:
             from tqdm.auto import tqdm  # a widget in Jupyter, and text elsewhere
 
             looks = {"unit": self.unit, "leave": False, "disable": False, "miniters": 0}
+            looks["smoothing"] = 0  # a recent rate would count only the time since the last tick
             self._bar = tqdm(desc=self.label, total=self.total, initial=self.done, **looks)
         self._bar.set_postfix_str(self.note, refresh=False)
         self._bar.update(self.done - self._bar.n)
