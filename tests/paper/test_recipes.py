@@ -55,7 +55,8 @@ def test_only_training_flushes_subnormal_numbers(data, monkeypatch):
     seen = set()
     monkeypatch.setattr(noise, "augment", lambda x, *_: seen.add(tiny()) or x)
     weights(RECIPE, data)
-    assert seen == {0} and tiny() > 0
+    assert seen == {0}
+    assert tiny() > 0
 
 
 def test_another_seed_or_other_data_train_another_network(data):
