@@ -27,6 +27,10 @@
   grid:
     profile: paper
     dataset: [mnist, cifar10, cifar100]
+- notebook: differences
+  grid:
+    profile: paper
+    dataset: [mnist, cifar10, svhn, cifar100]
 - notebook: uci_regression
   grid:
     profile: paper

@@ -30,6 +30,7 @@ class Profile:
     gp_rows: int | None  # training rows of the variational GPs
     gp_epochs: int
     masks: int  # dropout samples in the poster's experiments
+    training: str = "auto"  # or "paper", for the paper's classifiers in any profile
 
     def classifier(
         self, dataset: str, architecture: str = "auto", own: str = "", seed: int = 0
@@ -40,11 +41,15 @@ class Profile:
         if architecture in public.FILES and dataset != "cifar10":
             raise ValueError("The public ResNets are for dataset cifar10.")
         if own or architecture in public.FILES:
+            if self.training == "paper":
+                raise ValueError("That network comes trained: leave training at auto.")
             return Given("own" if own else architecture, own)
         return self.recipe(dataset, architecture, seed)
 
     def recipe(self, dataset: str, architecture: str = "auto", seed: int = 0) -> Recipe:
         """How this profile trains a classifier for `dataset`."""
+        if self.training == "paper":
+            return PROFILES["paper"].recipe(dataset, architecture, seed)
         valid = ["lenet"] if dataset == "mnist" else ["resnet18", "densenet121"]
         choice(f"architecture for {dataset}", architecture, ["auto", *valid])
         architecture = valid[0] if architecture == "auto" else architecture
@@ -70,9 +75,13 @@ PROFILES = {
 }
 
 
-def named(profile: str) -> Profile:
-    """The profile of that name."""
-    return PROFILES[choice("profile", profile, PROFILES)]
+def named(profile: str, training: str = "auto") -> Profile:
+    """The profile of that name. With `training="paper"`, classifiers and SWAG train in full."""
+    found = PROFILES[choice("profile", profile, PROFILES)]
+    if choice("training", training, ["auto", "paper"]) == "auto":
+        return found
+    swag = ("swag_epochs", "snapshots_per_epoch", "statistics_batches")
+    return replace(found, training=training, **{n: getattr(PROFILES["paper"], n) for n in swag})
 
 
 def toy_recipe(data: Splits, seed: int) -> Recipe:

@@ -31,7 +31,7 @@ class Run:
     def __init__(
         self, notebook: str, out: str, *, profile: str, device: str, seed: int, **parameters: object
     ) -> None:
-        self.profile = profiles.named(profile)
+        self.profile = profiles.named(profile, str(parameters.get("training", "auto")))
         self.device, self.seed = environment.choose_device(device), count("seed", seed, minimum=0)
         self.path = Path(out).expanduser() / f"{notebook}.csv"
         texts = [value for value in parameters.values() if isinstance(value, str | Path)]

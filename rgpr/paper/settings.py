@@ -47,12 +47,11 @@ def check(notebook: str, values: Mapping[str, Any], *, here: bool) -> None:
         datasets.check_images(dataset, profile)
     if notebook == "cnn_gp_calibration":
         poster.recipe(profile, values["architecture"], 0)
-    elif notebook in ("far_away", "rotated_mnist", "ood_detection"):
+    elif notebook in ("far_away", "rotated_mnist", "ood_detection", "differences"):
         if own := values.get("own_network", ""):
             given.check_name(own, here=here)
-        source = profiles.named(profile).classifier(
-            dataset, values.get("architecture", "auto"), own
-        )
+        architecture, training = (values.get(name, "auto") for name in ("architecture", "training"))
+        source = profiles.named(profile, training).classifier(dataset, architecture, own)
         bases.chosen(values.get("methods", "all"), source)
     if here:
         environment.available_device(values.get("device", "auto"))

@@ -4,14 +4,15 @@ import pandas as pd
 import pytest
 
 from rgpr.paper import claims, results
-from rgpr.paper.claims import findings
+from rgpr.paper.claims import findings, markup
+from rgpr.paper.claims.causes import CAUSES
 from rgpr.paper.claims.verdicts import settings
 from rgpr.runner.notebooks.catalogue import notebooks
 
 
-def run(profile="cpu", seed=0, deeper=0.31):
+def run(profile="cpu", seed=0, deeper=0.31, **more):
     """Fig. 3 of the poster, whose rule lets a deeper GP err 2 points more than one layer."""
-    parameters = json.dumps({"profile": profile, "seed": seed, "dataset": "cifar10"})
+    parameters = json.dumps({"profile": profile, "seed": seed, "dataset": "cifar10", **more})
     shared = {"notebook": "deep_gp_and_sorf", "experiment": "Fig. 3", "method": "", "metric": "ERR"}
     shared |= {"parameters": parameters, "data": "some data", "network": "a network"}
     return pd.DataFrame(shared | {"x": [1.0, 2.0], "value": [0.3, deeper]})
@@ -43,6 +44,7 @@ def outcomes(item, *runs):
         ([run(deeper=0.33)], "differs"),
         ([run("quick")], "not comparable"),
         ([run("quick"), run("paper", deeper=0.4), run("cpu")], "differs"),
+        ([run(), run(training="paper", deeper=0.4)], "differs"),
     ],
 )
 def test_a_verdict_follows_the_rule_on_the_largest_run_and_never_rewards_a_stand_in(runs, verdict):
@@ -98,6 +100,14 @@ def test_only_lsun_and_the_paper_panels_lack_a_recorded_run(recorded):
         if outcome.verdict == "not run" and not claim.synthetic and "LSUN" not in claim.item
     ]
     assert absent == [("Fig. 1", "CIFAR-10, shallow"), ("Fig. 1", "CIFAR-100, deep")]
+
+
+def test_exactly_the_claims_that_differ_say_why_or_that_nobody_knows(recorded):
+    board = [judged for judged in claims.scoreboard(recorded) if not judged.claim.synthetic]
+    differing = [judged for judged in board if judged.verdict == findings.DIFFERS]
+    assert differing == [judged for judged in board if "Why" in markup.evidence(judged)]
+    synthetic = {(claim.source, claim.item) for claim in claims.CLAIMS if claim.synthetic}
+    assert set(CAUSES) - synthetic == {(j.claim.source, j.claim.item) for j in differing}
 
 
 def test_every_case_has_an_anchor_of_its_own(recorded):

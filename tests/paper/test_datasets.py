@@ -72,12 +72,14 @@ def test_the_committed_networks_are_found_and_accurate(name, goal):
 
 
 @pytest.mark.parametrize(("name", "architecture"), JOBS)
-def test_each_committed_network_holds_the_cpu_profiles_recipe(name, architecture):
-    seeds = []
+def test_each_committed_network_holds_a_profiles_recipe(name, architecture):
+    found = []
     for path in environment.COMMITTED_NETWORKS.glob(f"{name}-{architecture}-*.safetensors"):
         with recipes.safetensors.safe_open(path, "pt") as file:
             stored, head = json.loads(file.metadata()["recipe"]), file.get_tensor("head.weight")
-        seeds.append(stored["seed"])
-        assert vars(PROFILES["cpu"].recipe(name, architecture, seeds[-1])).items() <= stored.items()
+        found.append(("paper" if stored["epochs"] == 100 else "cpu", stored["seed"]))
+        recipe = PROFILES[found[-1][0]].recipe(name, architecture, stored["seed"])
+        assert vars(recipe).items() <= stored.items()
         assert head.dtype == torch.float16
-    assert sorted(seeds) == ([0, 1000, 2000] if architecture == "resnet18" else [0])
+    others = {"resnet18": [("cpu", 1000), ("cpu", 2000)], "lenet": [("paper", 0)]}
+    assert sorted(found) == [("cpu", 0), *others.get(architecture, [])]

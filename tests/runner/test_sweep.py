@@ -250,5 +250,5 @@ def test_a_saved_folder_is_reported_and_needs_no_job_again(version, tmp_path, ca
     front, table = (
         (tmp_path / "report" / f"{name}.html").read_text("utf-8") for name in ("index", "summary")
     )
-    assert "rest on 2 seeds" in front
+    assert "rests on 2 seeds" in front
     assert all(part in table for part in (r"\begin{tabular}", r"\ensuremath{\pm}", r"\bottomrule"))

@@ -10,6 +10,7 @@ from html import escape
 import pandas as pd
 
 from rgpr.paper.claims import findings
+from rgpr.paper.claims.causes import CAUSES
 from rgpr.paper.claims.verdicts import Judged
 
 _COLOURS = {
@@ -42,9 +43,18 @@ def share(judged: Judged) -> str:
     return "" if same == len(judged.outcomes) else f"in {same} of {len(judged.outcomes)} cases"
 
 
+def cause(judged: Judged) -> str:
+    """What is known of why the claim differs, if it does."""
+    why = CAUSES.get((judged.claim.source, judged.claim.item))
+    shown = judged.verdict == findings.DIFFERS
+    return f"<em>Why, in the project's own runs:</em> {escape(why)}" if why and shown else ""
+
+
 def evidence(judged: Judged) -> str:
     """A claim's rule, and for each case its verdict and numbers under that case's anchor."""
     parts = [f"<p><em>The rule:</em> {escape(judged.claim.rule)}</p>"]
+    if why := cause(judged):
+        parts.append(f"<p>{why}</p>")
     for outcome in judged.outcomes:
         name = f"<strong>{escape(outcome.case)}</strong> " * bool(outcome.case)
         seeds = "One seed" if outcome.seeds == 1 else f"The mean of {outcome.seeds} seeds"

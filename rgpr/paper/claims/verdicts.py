@@ -54,14 +54,14 @@ class Claim:
         return _slug({PAPER: "paper", POSTER: "poster", OURS: "aim"}[self.source], self.item)
 
     def judged(self, runs: Sequence[pd.DataFrame]) -> Judged:
-        """Judge each case on the largest profile among `runs`; of equals, on the first."""
+        """Judge each case on the largest of `runs` that can settle it; of equals, on the first."""
         ours = [run for run in runs if run["notebook"].iloc[0] == self.notebook]
         return Judged(self, [self._outcome(case, map(Measured, ours)) for case in self.cases])
 
     def _outcome(self, case: Case, runs: Iterable[Measured]) -> Outcome:
         name = case_name(case)
         anchor = _slug(self.anchor, name or "numbers")
-        for run in sorted(runs, key=lambda run: -list(PROFILES).index(run.parameters["profile"])):
+        for run in sorted(runs, key=_size, reverse=True):
             if any(run.parameters.get(key, value) != value for key, value in case.items()):
                 continue
             try:
@@ -107,6 +107,11 @@ def case_name(case: Case) -> str:
 def datasets(*names: str, **more: str) -> list[Case]:
     """One case per data set."""
     return [{"dataset": name, **more} for name in names]
+
+
+def _size(run: Measured) -> tuple[int, bool]:
+    values = run.parameters
+    return list(PROFILES).index(values["profile"]), values.get("training") == "paper"
 
 
 def _slug(*words: str) -> str:

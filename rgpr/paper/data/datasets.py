@@ -33,8 +33,8 @@ _SIZES = {
     ("cifar10", "test"): (10_000, 10_000),
     ("svhn", "train"): (73_257, 4_434),
     ("svhn", "test"): (26_032, 1_952),
-    ("cifar100", "train"): (50_000, 10_000),
-    ("cifar100", "test"): (10_000, 3_000),
+    ("cifar100", "train"): (50_000, 50_000),
+    ("cifar100", "test"): (10_000, 10_000),
     ("fashion_mnist", "test"): (10_000, 10_000),
     ("emnist_letters", "test"): (20_800, 2_990),
     ("notmnist", "test"): (10_000, 3_000),
@@ -92,10 +92,13 @@ def _pixels(images: NDArray[np.uint8], labels: NDArray[np.int64]) -> Pair:
     return x.float().div_(255).clone(memory_format=torch.contiguous_format), torch.tensor(labels)
 
 
-def image_split(name: str, split: str, profile: str) -> Pair:
-    """One split of a real benchmark, as (n, channels, height, width) pixels in [0, 1]."""
+def image_split(name: str, split: str, profile: str, cap: int | None = None) -> Pair:
+    """One split of a real benchmark, as (n, channels, height, width) pixels in [0, 1].
+
+    A `cap` takes the place of the cpu profile's usual one.
+    """
     images, labels = sources.read_images(choice("data set", name, TITLES), split)
-    cap = _SIZES[name, split][1]
+    cap = cap or _SIZES[name, split][1]
     if profile == "cpu" and len(images) > cap:  # at random, as some sets are sorted by class
         rows = np.sort(np.random.RandomState(0).permutation(len(images))[:cap])
         images, labels = images[rows], labels[rows]

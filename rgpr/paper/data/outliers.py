@@ -16,6 +16,7 @@ from rgpr.residual.outliers import synthetic_outliers
 
 _COLOUR = ("svhn", "cifar10", "cifar100")
 _PATCHES = "patches of two photographs"
+_CPU_CAPS = {"cifar100": 3000}  # which leaves 2,000 outliers, as many as of each noise
 _FOLDER_LIMIT = 10_000  # images, spread evenly over a larger folder
 
 
@@ -77,7 +78,7 @@ def _lsun(x: Tensor) -> dict[str, Tensor]:
 
 def _benchmark(name: str, profile: str) -> Tensor:
     """Its test images, without those that serve as another classifier's validation set."""
-    x = datasets.image_split(name, "test", profile)[0]
+    x = datasets.image_split(name, "test", profile, _CPU_CAPS.get(name))[0]
     return x[datasets.validation_size(len(x)) :] if name in _COLOUR else x
 
 

@@ -20,7 +20,8 @@ def joined(runs: Sequence[pd.DataFrame], *parameters: str) -> pd.DataFrame:
 
     def name(rows: pd.DataFrame) -> str:
         values = results.parameters(rows)
-        return case_name({key: values[key] for key in parameters})
+        in_full = ", 100 epochs" * (values.get("training") == "paper")
+        return case_name({key: values[key] for key in parameters}) + in_full
 
     return pd.concat([rows.assign(case=name(rows)) for rows in runs], ignore_index=True)
 

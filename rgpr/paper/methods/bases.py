@@ -41,11 +41,18 @@ Builder = Callable[[str, list[nn.Module], Splits, Run], rgpr.BaseMethod]
 
 
 def chosen(methods: str, recipe: Recipe | Given) -> list[str]:
-    """The names in a comma-separated list; "all" is every one that the network allows."""
+    """The names in a comma-separated list.
+
+    "all" is every one that the network allows, and "auto" those that the paper's tables on outlier
+    detection put beside LLL.
+    """
     absent = {"MC dropout": recipe.architecture != "lenet", "Ensemble": isinstance(recipe, Given)}
     valid = [name for name in NAMES if not absent.get(name)]
     if methods == "all":
         return valid
+    if methods == "auto":
+        ensemble = ["Ensemble"] * (recipe.architecture in ("lenet", "resnet18"))
+        return ["MAP", "Temperature", *ensemble, "BNO"]
     return list(dict.fromkeys(choice("method", name.strip(), valid) for name in methods.split(",")))
 
 
