@@ -61,7 +61,9 @@ def test_table_splits_are_the_standard_ones(name):
 
 
 @benchmarks
-@pytest.mark.parametrize(("name", "goal"), [("mnist", 0.992), ("cifar10", 0.87)])
+@pytest.mark.parametrize(
+    ("name", "goal"), [("mnist", 0.992), ("cifar10", 0.87), ("cifar100", 0.65)]
+)
 def test_the_committed_networks_are_found_and_accurate(name, goal):
     data, recipe = datasets.images(name, "cpu"), PROFILES["cpu"].recipe(name)
     assert (environment.COMMITTED_NETWORKS / recipe.file_name(data)).exists()
