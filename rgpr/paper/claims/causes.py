@@ -29,8 +29,8 @@ CAUSES = {
     (PAPER, "Table 6, the values"): "Our LeNet is surer of bright uniform noise than of digits. "
     "The differences notebook shows that the authors' prior, damping and 100 epochs do not mend "
     "that, and we have not found what does. For SVHN and CIFAR-100 no cause has been shown.",
-    (PAPER, "Table 7, the effect"): "No cause was found. In the paper RGPR makes these two "
-    "DenseNets worse detectors. Ours start from much lower, and it makes them better.",
+    (PAPER, "Table 7, the effect"): "No cause was found. In the paper RGPR makes the CIFAR-10 "
+    "DenseNet a worse detector. Ours starts from much lower, and RGPR makes it better.",
     (PAPER, "Table 7, the values"): "No cause has been shown. Our DenseNets are narrower, and "
     "train for at most a fifth as long.",
     (POSTER, "Earlier hybrids are miscalibrated"): _SMALL,
