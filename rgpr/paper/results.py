@@ -115,7 +115,8 @@ def parameters(rows: pd.DataFrame) -> dict[str, Any]:
 
 def means(rows: pd.DataFrame, *over: str) -> pd.DataFrame:
     """Each run's mean over those columns, such as `x`, with all that says where it came from."""
-    keys = [name for name in rows if name not in ("value", "time", *over)]
+    varying = ("value", "time", "data_fingerprint", *over)  # each split has its own fingerprint
+    keys = [name for name in rows if name not in varying]
     return rows.groupby(keys, sort=False, dropna=False, as_index=False)["value"].mean(skipna=False)
 
 

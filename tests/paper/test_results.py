@@ -93,3 +93,11 @@ def test_a_compact_file_reads_as_the_whole_one(run, tmp_path):
     pd.read_csv(path)[1:].to_csv(path, index=False)
     with pytest.raises(ValueError, match="first row names no notebook"):
         results.read(path)
+
+
+def test_a_mean_over_splits_joins_their_different_data():
+    rows = results.recorded("uci_regression")[0].query("metric == 'std in' and variant == 'alone'")
+    assert rows.data_fingerprint.nunique() == 20
+    means = results.means(rows, "x").set_index("method").value
+    assert means.to_dict() == pytest.approx(rows.groupby("method").value.mean().to_dict())
+    assert means.index.is_unique
