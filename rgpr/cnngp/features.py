@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgpr._core.arguments import choice, count, positive, probability
+from rgpr._network import coins
 from rgpr.cnngp.inference import Variational, dropout_kl
 from rgpr.kernels import Lengthscale, lengthscales
 
@@ -108,5 +109,5 @@ class RandomFeatures(ArcCosineFeatures):
 
     def _project(self, x: Tensor, scale: Tensor) -> Tensor:
         if self.omega == "variational":
-            x = functional.dropout(x, 1 - self.keep, self.training)
+            x = coins.dropout(x, 1 - self.keep, self.training)
         return functional.linear(x * scale, self.weight)

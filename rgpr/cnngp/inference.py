@@ -1,7 +1,7 @@
 """Monte Carlo dropout as variational inference: the posterior over a layer, and the ELBO.
 
 q draws each row of a weight matrix as M with probability π, and as zero otherwise. Layers store
-the mean πM and use torch's own dropout, which divides by π, so eval mode gives the mean network.
+the mean πM and their dropout divides by π, as torch's does, so eval mode gives the mean network.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from torch.nn import functional
 from rgpr._core.arguments import count, probability
 from rgpr._core.likelihoods import class_labels, class_logits
 from rgpr._core.precision import single
+from rgpr._network import coins
 from rgpr._network.running import call, require_module
 
 _WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -40,7 +41,7 @@ class DropoutLayer(Variational):
 
     def __init__(self, layer: Any, keep: float) -> None:
         super().__init__()
-        self.dropout, self.layer = nn.Dropout(1 - probability("keep", keep)), layer
+        self.dropout, self.layer = coins.Dropout(1 - probability("keep", keep)), layer
 
     def forward(self, x: Tensor) -> Tensor:
         """Dropping an input drops the weights that read it."""

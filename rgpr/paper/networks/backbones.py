@@ -22,7 +22,8 @@ class _Subsample(nn.Module):
     """The shortcut of a 6n + 2 ResNet, which has no weights that dropout could cut."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 0, x.shape[1]))
+        # A slice would lose the gradient's memory layout, which makes a step far slower.
+        return functional.pad(functional.avg_pool2d(x, 1, 2), (0, 0, 0, 0, 0, x.shape[1]))
 
 
 def deep(channels: int, width: int, blocks: int) -> nn.Sequential:

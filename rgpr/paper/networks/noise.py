@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-_STEPS = 1024  # a keep probability is rounded to a multiple of one over this
+from rgpr._network import coins
 
 
 def augment(x: Tensor, shift: int, flip: bool) -> Tensor:
@@ -35,30 +34,5 @@ class MasksFromCpu(TorchFunctionMode):
         """Pass all other operations on."""
         if func is not functional.dropout or not (kwargs["p"] and kwargs["training"]):
             return func(*args, **(kwargs or {}))
-        x, kept = args[0], min(max(round((1 - kwargs["p"]) * _STEPS), 1), _STEPS - 1)
-        packed = _bits(x.numel(), kept).to(x.device, non_blocking=True)
-        mask = _unpacked(kept, x.dtype, x.device).index_select(0, packed.int())
-        mask = mask.view(-1)[: x.numel()]
-        if x.ndim == 4:  # channels last, as the activations are
-            return x * mask.view(len(x), *x.shape[2:], -1).permute(0, 3, 1, 2)
-        return x * mask.view(x.shape)
-
-
-def _bits(size: int, kept: int) -> Tensor:
-    """Bytes with that many bits, each of them 1 with the probability `kept` / `_STEPS`.
-
-    The probability's binary digits are read from the last: "or" with a fair coin turns q into
-    (1 + q)/2, and "and" turns it into q/2.
-    """
-    words = torch.zeros(size // 64 + 1, dtype=torch.int64)
-    for digit in reversed(f"{kept:0{_STEPS.bit_length() - 1}b}".rstrip("0")):
-        coins = torch.empty_like(words).random_(-(2**63), None)
-        words = words | coins if digit == "1" else words & coins
-    return words.view(torch.uint8)
-
-
-@functools.cache
-def _unpacked(kept: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """For each of the 256 bytes, the factors that its eight bits stand for."""
-    bits = (torch.arange(256)[:, None] >> torch.arange(8)) & 1
-    return (bits * _STEPS / kept).to(dtype).to(device)
+        x = args[0]  # the activations of images are channels last
+        return x * coins.mask(x, 1 - kwargs["p"], channels_last=x.ndim == 4)
