@@ -20,7 +20,8 @@ from rgpr.paper import profiles
 
 RECORDED = "Recorded cpu run"
 LABELS = {"MMC": "mean confidence", "ERR": "error", "MNLL": "NLL"}  # for the papers' own names
-SHARES = ("accuracy", "MMC", "AUROC", "FPR@95", "ECE", "ERR", "coverage", "standard error")  # in %
+SHARES = ("accuracy", "MMC", "AUROC", "FPR@95", "ECE", "ERR", "coverage", "standard error")
+SHARES += ("rejected",)  # all shown in %
 _OF_A_RUN = ("value", "parameters", "versions", "device", "time")
 PUBLISHED = Path(__file__).with_name("published.csv")
 
