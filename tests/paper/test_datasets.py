@@ -84,6 +84,4 @@ def test_each_committed_network_holds_a_profiles_recipe(name, architecture):
         assert vars(recipe).items() <= stored.items()
         assert head.dtype == torch.float16
     others = {"resnet18": [("cpu", 1000), ("cpu", 2000)], "lenet": [("paper", 0)]}
-    if name == "cifar100":  # which has no committed ensemble
-        others = {}
     assert sorted(found) == [("cpu", 0), *others.get(architecture, [])]
