@@ -22,13 +22,16 @@ _NETWORKS = [{"dataset": d, "architecture": a} for d, each in _ARCHITECTURES.ite
 _TEXT, _IMAGES = [{"task": "text"}], [{"task": "images"}]
 
 
-def mean_aurocs(rows: pd.DataFrame) -> pd.DataFrame:
-    """Each detector's mean AUROC over the "near" outlier sets and over the "far" ones."""
+def aurocs_by_kind(rows: pd.DataFrame) -> pd.DataFrame:
+    """The detectors' AUROCs, with a column `kind` that calls each outlier set "near" or "far"."""
     rows = rows[(rows["experiment"] == "rivals") & (rows["metric"] == "AUROC")]
     kinds = [is_near(*pair) for pair in zip(rows["data"], rows["inputs"], strict=True)]
-    groups = rows.assign(kind=["near" if near else "far" for near in kinds]).groupby(
-        ["method", "kind"], sort=False
-    )
+    return rows.assign(kind=["near" if near else "far" for near in kinds])
+
+
+def mean_aurocs(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each detector's mean AUROC over the near outlier sets and over the far ones."""
+    groups = aurocs_by_kind(rows).groupby(["method", "kind"], sort=False)
     return groups["value"].mean(skipna=False).unstack()
 
 
