@@ -25,7 +25,7 @@ class Dropout(nn.Dropout):
 
     def forward(self, input: Tensor) -> Tensor:
         """Drop values in train mode."""
-        if torch.jit.is_scripting():
+        if torch.jit.is_scripting():  # type: ignore[attr-defined]
             return functional.dropout(input, self.p, self.training)
         return dropout(input, self.p, self.training)
 
@@ -45,7 +45,7 @@ def _watched(x: Tensor) -> bool:
     return (
         torch.compiler.is_compiling()
         or has_torch_function((x,))
-        or torch.jit.is_tracing()
+        or torch.jit.is_tracing()  # type: ignore[attr-defined]
         or torch._C._are_functorch_transforms_active()
     )
 

@@ -20,8 +20,10 @@ from rgpr.paper import profiles
 
 RECORDED = "Recorded cpu run"
 LABELS = {"MMC": "mean confidence", "ERR": "error", "MNLL": "NLL"}  # for the papers' own names
-SHARES = ("accuracy", "MMC", "AUROC", "FPR@95", "ECE", "ERR", "coverage", "standard error")
-SHARES += ("rejected",)  # all shown in %
+SHARES = (  # in %
+    *("accuracy", "MMC", "AUROC", "FPR@95", "ECE", "ERR"),
+    *("coverage", "rejected", "standard error"),
+)
 _OF_A_RUN = ("value", "parameters", "versions", "device", "time")
 PUBLISHED = Path(__file__).with_name("published.csv")
 
