@@ -60,7 +60,7 @@ def network(source: Recipe | Given, data: Splits, device: torch.device) -> nn.Mo
     if isinstance(source, Recipe):
         return recipes.trained(source, data, device)
     if not source.function:
-        return public.trained(source.architecture, device)
+        return recipes.placed(public.trained(source.architecture, device), device)
     found = moved(_called(source.function), device)
     shape = tuple(data.train[0].shape[1:])
     classes = rgpr.PointEstimate(found).predict(data.train[0][:2]).probs.shape[1]

@@ -113,7 +113,13 @@ def trained(recipe: Recipe, data: Splits, device: torch.device) -> nn.Module:
                 _train(recipe, data, device, path)
     network = recipe.build(data)
     network.load_state_dict(_read(path))
-    return network.to(device).eval()
+    return placed(network, device).eval()
+
+
+def placed(network: nn.Module, device: torch.device) -> nn.Module:
+    """Move `network`, and store its filters channels last, in which order they run faster."""
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network
 
 
 def _read(path: Path) -> dict[str, Tensor]:
@@ -158,7 +164,7 @@ def _without_subnormals() -> Iterator[None]:
 
 @_without_subnormals()
 def _train(recipe: Recipe, data: Splits, device: torch.device, path: Path) -> None:
-    network = recipe.build(data).to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    network = placed(recipe.build(data), device).train()
     parameters, decay = list(network.parameters()), recipe.weight_decay
     optimizer: torch.optim.Optimizer = (
         torch.optim.SGD(parameters, recipe.lr, momentum=0.9, weight_decay=decay, foreach=True)
