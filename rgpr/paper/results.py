@@ -116,6 +116,12 @@ def parameters(rows: pd.DataFrame) -> dict[str, Any]:
     return values
 
 
+def seeds(rows: pd.DataFrame) -> pd.Series:
+    """The seed of each row."""
+    known = {text: json.loads(text).get("seed", 0) for text in set(rows["parameters"])}
+    return rows["parameters"].map(known)
+
+
 def means(rows: pd.DataFrame, *over: str) -> pd.DataFrame:
     """Each run's mean over those columns, such as `x`, with all that says where it came from."""
     varying = ("value", "time", "data_fingerprint", *over)  # each split has its own fingerprint

@@ -6,6 +6,7 @@ import pytest
 
 from rgpr.experiments import environment
 from rgpr.paper import keep, results
+from rgpr.paper.claims.measured import Measured
 from rgpr.paper.display import page, tables
 
 
@@ -32,6 +33,17 @@ def test_seeds_share_a_file_and_a_repeated_one_replaces_its_rows(made):
     rows = results.read(path)
     assert [json.loads(text)["seed"] for text in rows.parameters] == [0, 1000]
     assert rows.value.tolist() == [0.4, 0.1]
+
+
+def test_a_partial_run_replaces_only_what_it_measured_and_is_no_further_seed(made):
+    keep.keep(made(0, {"LLL": [0.1, 0.2], "KFL": [0.3]}))
+    keep.keep(made(1000, {"LLL": [0.4]}))
+    rows = results.read(keep.keep(made(0, {"LLL": [0.5]}, methods="LLL"), partial=True))
+    assert rows.value.tolist() == [0.2, 0.3, 0.5, 0.4]
+    assert [json.loads(text).get("methods") for text in rows.parameters].count("LLL") == 1
+    run = Measured(rows)
+    run.by("method", "Table 1", "MMC")
+    assert (len(run.seeds), run.seed_counts) == (2, (1, 2))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from rgpr.paper.results import parameters, source
+from rgpr.paper.results import parameters, seeds, source
 
 
 class MissingError(LookupError):
@@ -24,12 +24,12 @@ class Measured:
     @property
     def seeds(self) -> list[Measured]:
         """The same for each seed alone."""
-        return [Measured(rows) for _, rows in self.rows.groupby("parameters", sort=False)]
+        return [Measured(rows) for _, rows in self.rows.groupby(seeds(self.rows), sort=False)]
 
     @property
     def seed_counts(self) -> tuple[int, int]:
         """The fewest and the most seeds of a method, among the values that have been asked for."""
-        counts = self.rows[self._used].groupby("method")["parameters"].nunique()
+        counts = seeds(self.rows)[self._used].groupby(self.rows["method"]).nunique()
         return int(counts.min()), int(counts.max())
 
     @property
