@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from rgpr._core.arguments import warn
 from rgpr._data import batches
 
 _UNSEEN_STEPS = 25  # on a GPU, which has to stop whenever we look at the loss
+# For the experiments' learning curves: after each epoch, a GP model shows itself to this function.
+WATCHER: ContextVar[Callable[[Any], None] | None] = ContextVar("watcher", default=None)
 
 
 @contextmanager

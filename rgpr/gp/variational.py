@@ -222,10 +222,20 @@ class VariationalMethod(BaseMethod):
         self._start_training()
         options: dict[str, Any] = {"epochs": epochs, "seed": seed, "batch_size": size}
         options |= {"label": type(self).__name__, "read": self.intake.examples}
-        training.train(loss, optimizer, data, after_step=schedule.step, **options)
+        options |= {"after_step": schedule.step, "after_epoch": lambda done: self._show()}
+        training.train(loss, optimizer, data, **options)
         self._parts.eval()
         if self.likelihood == "regression":
             self._noise_std = log_noise.detach().exp().cpu()
+
+    def _show(self) -> None:
+        if (watcher := training.WATCHER.get()) is not None:
+            view = copy.copy(self)
+            view._parts.eval()
+            view._freeze()
+            view._fitted, view._witnesses = True, None
+            watcher(view)
+            self._start_training()
 
     def _start_training(self) -> None:
         self._parts.train()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from rgpr.paper.claims.far_away import uniform
 from rgpr.paper.claims.findings import (
     DIRECTION,
     MET,
+    NOISE,
     NUMBERS,
     Finding,
     directed,
@@ -29,10 +31,18 @@ _PAPER_ONLY = datasets("cifar10", architecture="shallow")
 _PAPER_ONLY += datasets("cifar100", architecture="deep")
 
 
-def _largest(run: Measured, metric: str, *methods: str) -> pd.Series:
-    """Each method's score when trained on the most data."""
+def _largest(run: Measured, metric: str, *methods: str, of: str = "Fig. 1") -> pd.Series:
+    """Each method's score, with the poster's settings, when trained on the most data."""
     size = run.last("x", "Fig. 1", metric)
-    return run.by("method", "Fig. 1", metric, x=size, method=[*methods])
+    return run.by("method", of, metric, x=size, method=[*methods], variant="alone")
+
+
+def _noise(run: Measured, *methods: str) -> float:
+    """Of a difference between two errors or ECEs, from the widest of the bootstrap intervals."""
+    if "bootstrap" not in set(run.rows["experiment"]):
+        return run.sampling_error("Fig. 1", _largest(run, "ERR", *methods).max())
+    widths = [_largest(run, metric, *methods, of="bootstrap") for metric in ("ERR", "ECE")]
+    return math.sqrt(2) * float(pd.concat(widths).max())
 
 
 def _miscalibrated(methods: list[str], run: Measured) -> Finding:
@@ -44,21 +54,29 @@ def _miscalibrated(methods: list[str], run: Measured) -> Finding:
             f"ECE − 2 × Temperature's, {m}": ece[m] - 2 * ece["Temperature"] for m in methods
         }
 
-    noise = run.sampling_error("Fig. 1", _largest(run, "ERR", *methods).max())
-    return directed(
-        run, gains, noise, numbers("ECE", _largest(run, "ECE", *methods, "Temperature"))
-    )
+    table = numbers("ECE", _largest(run, "ECE", *methods, "Temperature"))
+    return directed(run, gains, _noise(run, *methods), table)
 
 
 def _figure_1(run: Measured) -> Finding:
-    ratios = {}
+    ratios, noise = {}, {}
     for metric in ("MNLL", "Brier"):
-        scores = run.by(["method", "x"], "Fig. 1", metric).unstack()
-        relative = scores.loc[[_RF, _SORF]] / scores.drop([_RF, _SORF]).min()
-        for (method, size), ratio in relative.stack().items():
-            ratios[f"{LABELS.get(metric, metric)}, {method}, {size:,.0f} images"] = ratio
-    holds = bool(ratios) and all(ratio <= 1.1 for ratio in ratios.values())
-    return finding(DIRECTION, holds, numbers("times the best rival's", ratios, ".2f"))
+        scores = run.by(["method", "x"], "Fig. 1", metric, variant="alone").unstack()
+        margins = 0 * scores
+        if "bootstrap" in set(run.rows["experiment"]):
+            margins = run.by(["method", "x"], "bootstrap", metric, variant="alone").unstack()
+        for size, best in scores.drop([_RF, _SORF]).fillna(math.inf).idxmin().items():
+            relative = (margins / scores)[size]
+            for method in (_RF, _SORF):
+                name = f"{LABELS.get(metric, metric)}, {method}, {size:,.0f} images"
+                ratios[name] = scores[size][method] / scores[size][best]
+                noise[name] = ratios[name] * math.hypot(relative[method], relative[best])
+    ratio, margin = pd.Series(ratios), pd.Series(noise)
+    table = numbers("times the best rival's", ratio, ".2f")
+    if margin.any():
+        table["noise"] = "± " + numbers("times the best rival's", margin, ".2f")["ours"]
+    verdict = DIRECTION if (ratio <= 1.1).all() else NOISE
+    return finding(verdict, (ratio - margin <= 1.1).all(), table)
 
 
 def _figure_2(run: Measured) -> Finding:
@@ -66,7 +84,7 @@ def _figure_2(run: Measured) -> Finding:
         ece = _largest(run, "ECE", *_EARLIER, _RF)
         return {"lead over the best of the others": ece[_EARLIER].min() - ece[_RF]}
 
-    noise = run.sampling_error("Fig. 1", _largest(run, "ERR", _RF).item())
+    noise = _noise(run, _RF)
     return directed(run, gain, noise, numbers("ECE", _largest(run, "ECE", *_EARLIER, _RF)))
 
 
@@ -165,7 +183,7 @@ def _table(number: int, dataset: str, title: str) -> list[Claim]:
 
 
 _CALIBRATION, _DEEP = "cnn_gp_calibration", "deep_gp_and_sorf"
-_CHANCE = "For errors and ECEs, the noise is two standard errors of the test error."
+_CHANCE = "For errors and ECEs, the noise is what another sample of test images could change."
 _OVERCONFIDENT = "more confident than accurate, with at least twice the ECE of temperature scaling."
 CLAIMS = [
     Claim(
@@ -202,7 +220,7 @@ CLAIMS = [
         _CALIBRATION,
         "CNN+GP predicts as well as its rivals, however much training data there is.",
         "At each training size, both CNN+GPs' NLL and Brier score are at most 10 % above the best "
-        "rival's.",
+        "rival's. An excess that the bootstrap intervals cover is noise.",
         _figure_1,
         _RECORDED + _PAPER_ONLY,
     ),

@@ -7,7 +7,7 @@ import math
 import pandas as pd
 import seaborn as sns
 
-from rgpr.paper.display import plots
+from rgpr.paper.display import plots, tables
 
 _SCORES = ("ERR", "MNLL", "ECE", "Brier")
 
@@ -28,6 +28,40 @@ def scores(results: pd.DataFrame, xlabel: str, title: str) -> None:
         ax.margins(x=0.1)
     sns.move_legend(axes[-1], "upper left", bbox_to_anchor=(1, 1), frameon=False, title=None)
     plots.finish(figure, title, results)
+
+
+def learning(results: pd.DataFrame) -> None:
+    """The validation NLL after each epoch, in a panel for each keep probability."""
+    keeps = [variant for variant in results["variant"].unique() if variant != "alone"]
+    figure, axes = plots.panels(1 + len(keeps), height=3.2, sharey=True)
+    titles = {"alone": "without dropout"} | {keep: keep for keep in keeps}
+    looks = {"hue": "method", "hue_order": results["method"].unique(), "palette": plots.COLOURS}
+    for ax, (variant, title) in zip(axes, titles.items(), strict=True):
+        rows = results[results["variant"] == variant]
+        sns.lineplot(rows, x="x", y="value", legend=ax is axes[-1], ax=ax, **looks)
+        ax.set(title=title, xlabel="epoch")
+        ax.locator_params(axis="x", integer=True, nbins=5)
+    plots.plain_log(axes[0].yaxis)
+    axes[0].set_ylabel("validation NLL")
+    sns.move_legend(axes[-1], "upper left", bbox_to_anchor=(1, 1), frameon=False, title=None)
+    plots.finish(figure, f"learning curves, on {results['inputs'].iloc[0]}", results)
+
+
+def final_scores(results: pd.DataFrame) -> None:
+    """A table of one run's scores at its largest training size, with their bootstrap intervals."""
+    rows = results[results["experiment"] == "Fig. 1"]
+    rows = rows[(rows["x"] == rows["x"].max()) & rows["metric"].isin(_SCORES)]
+    keys = ["method", "variant", "x", "metric", "parameters"]
+    margins = results[results["experiment"] == "bootstrap"].set_index(keys)["value"]
+    rows = rows.join(margins.rename("error"), on=keys)
+    names = rows["method"] + (", " + rows["variant"]).where(rows["variant"] != "alone", "")
+    tables.show(
+        rows.assign(method=names),
+        ["method"],
+        ["metric"],
+        caption=f"On {rows['inputs'].iloc[0]}, at the largest training size.",
+        plus_minus="A value with ± has its 95 % bootstrap interval.",
+    )
 
 
 def reliability(results: pd.DataFrame, methods: list[str]) -> None:

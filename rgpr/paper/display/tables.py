@@ -42,6 +42,7 @@ def show(
     *,
     paper: pd.DataFrame | None = None,
     caption: str = "",
+    plus_minus: str = "A value with ± is the mean of several seeds, with its standard error.",
 ) -> None:
     """Display results, with the paper's beside them if given, and say what they were made on."""
     about, results = source(results), over_seeds(results)
@@ -52,7 +53,7 @@ def show(
     percent = results["metric"].isin(SHARES) | results["metric"].str.startswith("coverage at")
     errors = results.get("error", pd.Series(float("nan"), results.index))
     if errors.notna().any():
-        caption += " A value with ± is the mean of several seeds, with its standard error."
+        caption += f" {plus_minus}"
     results = results.drop(columns="parameters", errors="ignore").assign(
         value=list(map(_cell, results["value"], errors, percent)),
         metric=results["metric"].replace(LABELS) + percent.map({True: " in %", False: ""}),

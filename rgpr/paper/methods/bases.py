@@ -9,6 +9,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, cast
 
 import torch
@@ -86,16 +87,22 @@ def code(function: Callable[..., object]) -> str:
     return ast.unparse(body)
 
 
-def cached(
-    builder: Builder, name: str, networks: list[nn.Module], data: Splits, run: Run, trained_by: str
-) -> rgpr.BaseMethod:
-    """Load the method `name`, after fitting it if its settings or the code that fits are new."""
+def cache_file(builder: Builder, name: str, data: Splits, run: Run, trained_by: str) -> Path:
+    """Where the method `name` is kept. New settings, or new code that fits, give a new name."""
     patterns = ("*.py", "_*/*.py", "posteriors/**/*.py", "gp/*.py", "paper/methods/*.py")
     files = sorted(path for pattern in patterns for path in environment.PACKAGE.glob(pattern))
     settings = (code(builder), name, trained_by, data.fingerprint, run.profile, run.device.type)
     key = hashlib.sha256(b"".join(path.read_bytes() for path in files) + repr(settings).encode())
     path = environment.cache_folder() / "bases" / f"{key.hexdigest()[:16]}.safetensors"
     path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def cached(
+    builder: Builder, name: str, networks: list[nn.Module], data: Splits, run: Run, trained_by: str
+) -> rgpr.BaseMethod:
+    """Load the method `name`, after fitting it if it is not in the cache."""
+    path = cache_file(builder, name, data, run, trained_by)
     with FileLock(path.with_suffix(".lock")):
         with suppress(FileNotFoundError, ValueError):  # or damaged, or of a network trained again
             return cast(rgpr.BaseMethod, rgpr.load(path, networks))

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import copy
-import hashlib
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
 import rgpr
-from rgpr import cnngp, metrics
-from rgpr._core.arguments import choice
+from rgpr import metrics
+from rgpr._core.files import write_atomically
 from rgpr._network import training
 from rgpr.paper.data.datasets import Splits
 from rgpr.paper.methods import bases
-from rgpr.paper.networks import architectures, backbones
-from rgpr.paper.networks.recipes import Recipe, trained
+from rgpr.paper.networks.poster_recipes import CURVE_ROWS as CURVE_ROWS
+from rgpr.paper.networks.poster_recipes import WITH_DROPOUT as WITH_DROPOUT
+from rgpr.paper.networks.poster_recipes import Assembler, curve_point
+from rgpr.paper.networks.poster_recipes import PosterRecipe as PosterRecipe
+from rgpr.paper.networks.poster_recipes import recipe as recipe
+from rgpr.paper.networks.recipes import learning_curve, trained
 from rgpr.paper.results import Run
 
 METHODS = (
@@ -33,93 +38,11 @@ METHODS = (
     "CNN+GP (SORF)",
 )
 BINS = 20  # of the poster's ECE
-_HIDDEN_LAYERS = {"deep": 0, "shallow": 1, "alexnet": 2}  # of a dense head
-_HEADS = {"CNN+GP (RF)": "RF", "CNN+GP (SORF)": "SORF"}
-Assembler = Callable[[nn.Module, int, int], nn.Module]  # from a backbone, its width, the classes
-
-
-@dataclass(frozen=True)
-class PosterRecipe(Recipe):
-    """A backbone ("shallow", "deep" or "alexnet") and a head, trained on the ELBO."""
-
-    batch_size: int = 100
-    weight_decay: float = 0.0  # the KL term takes its place
-    depth: int = 1  # GP layers
-    blocks: int = 1  # in each stage of the ResNet
-    features: int = 0  # the width of Φ, and of a dense head's hidden layers
-    head: str = "dense"  # or "RF" or "SORF"
-    assembler: Assembler | None = None  # a notebook's own, in place of `head`
-
-    @property
-    def title(self) -> str:
-        """The backbone and the training; a method's name gives its head."""
-        name = {"shallow": "LeNet", "deep": f"ResNet-{6 * self.blocks + 2}", "alexnet": "AlexNet"}
-        size = f"width {self.width} with {self.features:,} features"
-        return f"{name[self.architecture]} of {size}, {self.epochs} epochs"
-
-    def build(self, data: Splits) -> nn.Module:
-        """The untrained network."""
-        x = data.train[0][:1]
-        builders = {"shallow": backbones.shallow, "alexnet": backbones.alexnet}
-        builder = builders.get(self.architecture, partial(backbones.deep, blocks=self.blocks))
-        with training.seeded(self.seed):
-            backbone = builder(x.shape[1], self.width)
-            size = backbone.eval()(x).shape[1]
-            return (self.assembler or self._assembled)(backbone, size, data.outputs).train()
-
-    def describe(self, data: Splits) -> str:
-        """With the network's layers, since a function has made them."""
-        layers = hashlib.sha256(repr(self.build(data)).encode()).hexdigest()
-        return Recipe.describe(replace(self, assembler=None, head=layers), data)
-
-    def _assembled(self, backbone: nn.Module, size: int, classes: int) -> nn.Module:
-        keep = 1 - self.dropout
-        if self.head == "dense":
-            hidden = [self.features] * _HIDDEN_LAYERS[self.architecture]
-            head = architectures.mlp(size, *hidden, classes)
-            return cnngp.with_dropout(nn.Sequential(backbone, head), keep)
-        learnt = partial(cnngp.RandomFeatures, omega="variational", keep=1.0)
-        kind: Any = learnt if self.head == "RF" else partial(cnngp.SORF, diagonals="dropout")
-        gp = cnngp.GPHead(size, classes, self.features, depth=self.depth, keep=keep, features=kind)
-        return nn.Sequential(cnngp.with_dropout(backbone, keep), gp)
-
-    def loss(self, network: nn.Module, x: Tensor, y: Tensor, rows: int) -> Tensor:
-        """−ELBO / n. Without dropout that is the usual loss under the same prior."""
-        return -cnngp.elbo(network, x, y, rows) / rows
-
-    def for_method(self, method: str) -> PosterRecipe:
-        """The network that `method` trains or starts from."""
-        if method in ("SVDKL", "GPDNN"):  # they train for the other half together with their GP
-            return replace(self, epochs=self.epochs // 2)
-        if method == "MC dropout" or method in _HEADS:
-            return replace(self, dropout=0.5, head=_HEADS.get(method, "dense"))
-        return self
-
-
-_SIZES = {  # (profile, backbone): width, features, epochs
-    ("quick", "shallow"): (16, 128, 10),
-    ("quick", "alexnet"): (8, 128, 10),
-    ("cpu", "shallow"): (32, 512, 40),
-    ("cpu", "deep"): (16, 256, 24),
-    ("cpu", "alexnet"): (16, 1024, 30),
-    ("paper", "shallow"): (64, 4096, 300),
-    ("paper", "deep"): (16, 256, 300),
-    ("paper", "alexnet"): (64, 4096, 300),
-}
-
-
-def recipe(profile: str, backbone: str, seed: int) -> PosterRecipe:
-    """How a profile trains the plain CNN. Short runs need a higher, decaying rate."""
-    valid = [name for each, name in _SIZES if each == profile]
-    width, features, epochs = _SIZES[profile, choice(f"{profile} architecture", backbone, valid)]
-    full = PosterRecipe(backbone, width, epochs, features=features, seed=seed)
-    if profile == "paper":
-        return replace(full, schedule="constant", blocks=5, bfloat16=True)
-    return replace(full, lr=1e-2, bfloat16=profile == "cpu")
+_RESAMPLES = 200
 
 
 def training_sizes(profile: str, data: Splits) -> list[int]:
-    """The training-set sizes of Fig. 1, in rising order. The other figures use the last."""
+    """The usual training-set sizes of Fig. 1, rising. Fig. 3 and the tables use the last."""
     rows = len(data.train[0])
     sizes = {"quick": [500, 2000], "cpu": [2500, 10_000]}
     return sizes.get(profile, [rows // 8, rows // 4, rows // 2, rows])
@@ -142,6 +65,15 @@ def scores(probs: Tensor, labels: Tensor) -> dict[str, float]:
     }
 
 
+def margins(probs: Tensor, labels: Tensor, seed: int) -> dict[str, float]:
+    """Half the width of each score's 95 % bootstrap interval over the test images."""
+    generator, rows = torch.Generator().manual_seed(seed), len(labels)
+    draws = torch.randint(rows, (_RESAMPLES, rows), generator=generator)
+    probs, labels = probs.cpu(), labels.cpu()
+    again = pd.DataFrame([scores(probs[drawn], labels[drawn]) for drawn in draws])
+    return {str(name): 1.96 * spread for name, spread in again.std().items()}
+
+
 def depths(profile: str) -> list[int]:
     """The numbers of GP layers in Fig. 3."""
     return [1, 2, 3, 4, 5] if profile == "paper" else [1, 2, 3]
@@ -157,6 +89,60 @@ def subset(data: Splits, rows: int) -> Splits:
     return replace(data, title=title, train=(x[chosen], y[chosen]))
 
 
+class Fitted(NamedTuple):
+    """A method, and its validation NLL after each epoch if its recipe is `watched`."""
+
+    model: rgpr.BaseMethod
+    curve: list[float]
+
+
+def fitted(
+    method: str,
+    plain: PosterRecipe,
+    data: Splits,
+    run: Run,
+    assemblers: Mapping[str, Assembler] | None = None,
+    builder: bases.Builder | None = None,
+    keep: float | None = None,
+) -> Fitted:
+    """Train or load one method, and tell `run` what it stands on.
+
+    Args:
+        method: Its name.
+        plain: How the plain CNN is trained.
+        data: What it is trained on.
+        run: The notebook's.
+        assemblers: By method, what makes its network. One that has none starts from the CNN's.
+        builder: Makes a method from its trained network, and the epochs that are left for its GP.
+        keep: In place of the poster's keep probability. An assembler gets it as a keyword.
+    """
+    assembler: Any = assemblers.get(method, assemblers.get("CNN")) if assemblers else None
+    own = plain.for_method(method) if keep is None else plain.for_method(method, keep)
+    if assembler:
+        own = replace(own, assembler=assembler if keep is None else partial(assembler, keep=keep))
+    trunk = [] if method == "ConvGP" else [trained(own, data, run.device)]
+    title = plain.title if trunk else f"ConvGP without a network, {plain.epochs} epochs"
+    run.using(data.title, title, data.fingerprint)
+    left = copy.copy(run)
+    left.profile = replace(run.profile, gp_epochs=plain.epochs - own.epochs * len(trunk))
+    builder, described = builder or build, own.describe(data)
+    notes = bases.cache_file(builder, method, data, left, described).with_suffix(".json")
+    points: list[float] = []
+
+    def note(model: rgpr.BaseMethod) -> None:
+        points.append(curve_point(model, data))
+        write_atomically(notes, json.dumps(points).encode())
+
+    token = training.WATCHER.set(note if plain.watched else None)
+    try:
+        model = bases.cached(builder, method, trunk, data, left, described)
+    finally:
+        training.WATCHER.reset(token)
+    curve = learning_curve(own, data, run.device) if trunk else []
+    curve += json.loads(notes.read_bytes()) if notes.exists() else []
+    return Fitted(model.to(run.device), curve)
+
+
 def each(
     names: list[str],
     plain: PosterRecipe,
@@ -165,26 +151,9 @@ def each(
     assemblers: Mapping[str, Assembler] | None = None,
     builder: bases.Builder | None = None,
 ) -> Iterator[tuple[str, rgpr.BaseMethod]]:
-    """Train or load one method after another, and tell `run` what it stands on.
-
-    Args:
-        names: Of the methods.
-        plain: How the plain CNN is trained.
-        data: What they are trained on.
-        run: The notebook's.
-        assemblers: By method, what makes its network. One that has none starts from the CNN's.
-        builder: Makes a method from its trained network, and the epochs that are left for its GP.
-    """
+    """One `fitted` method after another."""
     for method in names:
-        assembler = assemblers.get(method, assemblers.get("CNN")) if assemblers else None
-        own = replace(plain.for_method(method), assembler=assembler)
-        trunk = [] if method == "ConvGP" else [trained(own, data, run.device)]
-        title = plain.title if trunk else f"ConvGP without a network, {plain.epochs} epochs"
-        run.using(data.title, title, data.fingerprint)
-        left = copy.copy(run)
-        left.profile = replace(run.profile, gp_epochs=plain.epochs - own.epochs * len(trunk))
-        model = bases.cached(builder or build, method, trunk, data, left, own.describe(data))
-        yield method, model.to(run.device)
+        yield method, fitted(method, plain, data, run, assemblers, builder).model
     run.using(data.title, plain.title, data.fingerprint)
 
 

@@ -88,6 +88,10 @@ class Recipe:
             return functional.mse_loss(outputs[:, 0], y)
         return functional.cross_entropy(outputs, y)
 
+    def validation_nll(self, network: nn.Module, data: Splits) -> float | None:
+        """A point of the learning curve, for a recipe that keeps one."""
+        return None
+
     def describe(self, data: Splits) -> str:
         """The recipe and its training data, as JSON."""
         whole = asdict(self) | {"data": data.train_fingerprint, "version": _VERSION}
@@ -104,6 +108,24 @@ def trained(recipe: Recipe, data: Splits, device: torch.device) -> nn.Module:
 
     Weights always pass through half precision, so all three routes give the same network.
     """
+    network = recipe.build(data)
+    network.load_state_dict(_read(_file(recipe, data, device)))
+    return placed(network, device).eval()
+
+
+def learning_curve(recipe: Recipe, data: Splits, device: torch.device) -> list[float]:
+    """The recipe's `validation_nll` after each epoch."""
+    with safetensors.safe_open(_file(recipe, data, device), framework="pt") as file:
+        return [*json.loads((file.metadata() or {}).get("curve", "[]"))]
+
+
+def placed(network: nn.Module, device: torch.device) -> nn.Module:
+    """Move `network`, and store its filters channels last, in which order they run faster."""
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network
+
+
+def _file(recipe: Recipe, data: Splits, device: torch.device) -> Path:
     path = environment.COMMITTED_NETWORKS / recipe.file_name(data)
     if not path.exists():
         path = environment.cache_folder() / "networks" / path.name
@@ -111,15 +133,7 @@ def trained(recipe: Recipe, data: Splits, device: torch.device) -> nn.Module:
         with FileLock(path.with_suffix(".lock")):
             if not path.exists():
                 _train(recipe, data, device, path)
-    network = recipe.build(data)
-    network.load_state_dict(_read(path))
-    return placed(network, device).eval()
-
-
-def placed(network: nn.Module, device: torch.device) -> nn.Module:
-    """Move `network`, and store its filters channels last, in which order they run faster."""
-    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return network
+    return path
 
 
 def _read(path: Path) -> dict[str, Tensor]:
@@ -172,7 +186,7 @@ def _train(recipe: Recipe, data: Splits, device: torch.device, path: Path) -> No
         else torch.optim.Adam(parameters, recipe.lr, weight_decay=decay, foreach=True)
     )
     checkpoint = path.with_suffix(".checkpoint")
-    start = _resume(checkpoint, network, optimizer) if checkpoint.exists() else 0
+    start, curve = _resume(checkpoint, network, optimizer) if checkpoint.exists() else (0, [])
     rows = len(data.train[0])
     per_epoch = rows // recipe.batch_size + (rows % recipe.batch_size > 1)
     steps = iter(range(start * per_epoch, recipe.epochs * per_epoch))
@@ -192,9 +206,12 @@ def _train(recipe: Recipe, data: Splits, device: torch.device, path: Path) -> No
             yield pair[0][there], pair[1][here]
 
     def save_checkpoint(done: int) -> None:
+        if (nll := recipe.validation_nll(network, data)) is not None:
+            curve.append(nll)
         tensors = {f"network/{name}": value for name, value in network.state_dict().items()}
         for index, state in optimizer.state_dict()["state"].items():
             tensors |= {f"{index}/{name}": value for name, value in state.items()}
+        tensors["epochs/curve"] = torch.tensor(curve, dtype=torch.float64)
         _write(checkpoint, tensors | {"epochs/done": torch.tensor(done)})
 
     training.train(
@@ -216,18 +233,21 @@ def _train(recipe: Recipe, data: Splits, device: torch.device, path: Path) -> No
         network.half().state_dict(),
         recipe=recipe.describe(data),
         data=data.title,
+        curve=json.dumps(curve),
         trained_with=f"torch {torch.__version__}, {device.type}, {precision}",
     )
     checkpoint.unlink(missing_ok=True)
 
 
-def _resume(checkpoint: Path, network: nn.Module, optimizer: torch.optim.Optimizer) -> int:
+def _resume(
+    checkpoint: Path, network: nn.Module, optimizer: torch.optim.Optimizer
+) -> tuple[int, list[float]]:
     groups: dict[str, dict[str, Tensor]] = {}
     for key, value in _read(checkpoint).items():
         group, name = key.split("/")
         groups.setdefault(group, {})[name] = value
     network.load_state_dict(groups.pop("network"))
-    done = int(groups.pop("epochs")["done"])
+    epochs = groups.pop("epochs")
     state = {int(index): values for index, values in groups.items()}
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-    return done
+    return int(epochs["done"]), epochs.get("curve", torch.zeros(0)).tolist()

@@ -1,0 +1,36 @@
+"""The panels of the poster's Fig. 1: what each trains on, for how long, and how it is tested."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rgpr.paper.data.datasets import Splits
+from rgpr.paper.methods import poster
+
+POSTER_KEEP = 0.5
+_KEEPS = (POSTER_KEEP, 0.8, 0.95)  # they drop a half, a fifth and a twentieth
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One data set with one backbone."""
+
+    epochs: dict[int, int]  # by the number of training images, rising; the same for all methods
+    keeps: tuple[float, ...] = _KEEPS  # keep probabilities, tried at the largest size
+    test_rows: int | None = None  # None is the whole test set
+
+    @property
+    def largest(self) -> int:
+        """The most training images."""
+        return max(self.epochs)
+
+
+def panel(profile: str, data: Splits, backbone: str) -> Panel:
+    """What a profile does with `data`."""
+    sizes, epochs = poster.training_sizes(profile, data), poster.recipe(profile, backbone, 0).epochs
+    alike = dict.fromkeys(sizes, epochs)
+    if profile == "quick":
+        return Panel(alike, (POSTER_KEEP, 0.8), test_rows=1000)
+    if profile == "paper":
+        return Panel(alike)
+    return Panel(alike, (POSTER_KEEP,), test_rows=2000)
