@@ -14,21 +14,23 @@ CAUSES = {
     "the lowest confidence that 10 samples allow, and the paper's stays above that.",
     (PAPER, "Table 1, bases alone"): "For last-layer Laplace on CIFAR-10, the differences notebook "
     "shows two causes: our short training, and the authors' weaker prior. They close part of the "
-    "gap. For the other base methods no cause has been shown.",
+    "gap. On MNIST the training is not the cause, since the LeNet and SWAG have had the paper's "
+    "100 and 50 epochs, and we have not found what is. No other cause has been shown.",
     (PAPER, "Table 2, the values"): "The authors' prior and damping are not the cause on uniform "
     "noise, as the differences notebook shows. No cause has been shown. Our network is a quarter "
     "as wide, and trains for a fifth as long.",
     (PAPER, "Table 3"): "For last-layer Laplace the differences notebook shows two causes, which "
     "close most of the gap. Our standardized activations get more variance than raw ones do, and "
-    "a briefly trained network's confidence is more easily shaken.",
+    "on CIFAR-10 a briefly trained network's confidence is more easily shaken.",
     (PAPER, "Table 4, on the data"): "The paper's σ² is in the target's units, and is not small "
     "beside our narrowest error bars. The default σ², which has no units, meets the rule on every "
     "table. We have not found why our base methods' own error bars are not the paper's.",
     (PAPER, "Table 4, far away"): "Only KFL differs. Its own far-away error bar is many times "
     "the paper's, so RGPR's share of the total is smaller. We have not found why it is so wide.",
-    (PAPER, "Table 6, the values"): "Our LeNet is surer of bright uniform noise than of digits. "
-    "The differences notebook shows that the authors' prior, damping and 100 epochs do not mend "
-    "that, and we have not found what does. For SVHN and CIFAR-100 no cause has been shown.",
+    (PAPER, "Table 6, the values"): "On MNIST only LLL alone differs: our LeNet is surer of bright "
+    "uniform noise than of digits. The differences notebook shows that the authors' prior, damping "
+    "and 100 epochs do not mend that, and we have not found what does. For SVHN and CIFAR-100 no "
+    "cause has been shown.",
     (PAPER, "Table 7, the effect"): "No cause was found. In the paper RGPR makes the CIFAR-10 "
     "DenseNet a worse detector. Ours starts from much lower, and RGPR makes it better.",
     (PAPER, "Table 7, the values"): "No cause has been shown. Our DenseNets are narrower, and "
