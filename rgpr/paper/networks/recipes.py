@@ -120,7 +120,14 @@ def learning_curve(recipe: Recipe, data: Splits, device: torch.device) -> list[f
 
 
 def placed(network: nn.Module, device: torch.device) -> nn.Module:
-    """Move `network`, and store its filters channels last, in which order they run faster."""
+    """Move `network`, and store its filters channels last, in which order they run faster.
+
+    In that order, torch 2.14 on a CPU crashes in the backward pass of a strided 1 × 1 convolution
+    that has fewer channels than fit in a vector register. Such a network keeps the usual order.
+    """
+    pointwise = [m for m in network.modules() if isinstance(m, nn.Conv2d) and m.weight.size(2) == 1]
+    if any(m.stride != (1, 1) and m.in_channels < 16 for m in pointwise):
+        return network.to(device)
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     return network
 
