@@ -74,7 +74,9 @@ def dots(
             plots.plain_log(ax.xaxis)
         else:
             plots.percent(ax.xaxis)
-            ax.locator_params(axis="x", nbins=4 if len(panels) > 1 else 8)
+            ax.locator_params(
+                axis="x", nbins=8 if len(panels) == 1 else 4 if len(panels) < 5 else 2
+            )
         if limits:
             ax.set_xlim(limits)
     order = [name for name in [*looks, "rivals"] if name in handles]
