@@ -27,8 +27,8 @@ _RF, _SORF = "CNN+GP (RF)", "CNN+GP (SORF)"
 _EARLIER = ["CNN", "GPDNN", "SVDKL"]
 _MNIST = datasets("mnist", architecture="shallow")
 _RECORDED = _MNIST + datasets("cifar10", architecture="deep")
-_PAPER_ONLY = datasets("cifar10", architecture="shallow")
-_PAPER_ONLY += datasets("cifar100", architecture="deep")
+_FIGURE_1_ONLY = datasets("cifar10", architecture="shallow")
+_FIGURE_1_ONLY += datasets("cifar100", architecture="deep")
 
 
 def _largest(run: Measured, metric: str, *methods: str, of: str = "Fig. 1") -> pd.Series:
@@ -222,7 +222,7 @@ CLAIMS = [
         "At each training size, both CNN+GPs' NLL and Brier score are at most 10 % above the best "
         "rival's. An excess that the bootstrap intervals cover is noise.",
         _figure_1,
-        _RECORDED + _PAPER_ONLY,
+        _RECORDED + _FIGURE_1_ONLY,
     ),
     Claim(
         POSTER,
