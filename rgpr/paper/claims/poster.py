@@ -104,7 +104,8 @@ def _scores(number: int, run: Measured) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Ours and the poster's, with a row for each score and a column for each method."""
     rows = published(f"Poster table {number}", run.parameters["dataset"])
     paper = rows.set_index(["metric", "method"])["value"].unstack()
-    return pd.DataFrame({m: run.by("method", "Tables 1 and 2", m) for m in paper.index}).T, paper
+    ours = {m: run.by("method", "Tables 1 and 2", m, variant="alone") for m in paper.index}
+    return pd.DataFrame(ours).T, paper
 
 
 def _order(number: int, run: Measured) -> Finding:
@@ -121,7 +122,7 @@ def _order(number: int, run: Measured) -> Finding:
     chance, shares = run.sampling_error("Tables 1 and 2", ours.loc["ERR"].mean()), ("ERR", "ECE")
     least = {name: chance if m in shares else 0.05 * ours.loc[m].min() for name, m in leads.items()}
     forms = {m: ".1%" if m in shares else ".3f" for m in paper.index}
-    size = run.by("method", "Tables 1 and 2", "parameters")
+    size = run.by("method", "Tables 1 and 2", "parameters", variant="alone")
     tables = [numbers(LABELS.get(m, m), ours.loc[m], forms[m], paper.loc[m]) for m in paper.index]
     tables.append(numbers("parameters", size, ",.0f"))
     found = directed(run, gains, least, *tables, pattern={n: forms[m] for n, m in leads.items()})

@@ -1,8 +1,8 @@
-"""The panels of the poster's Fig. 1: what each trains on, for how long, and how it is tested."""
+"""The poster's experiments: what each trains on, for how long, and how it is tested."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rgpr.paper.data.datasets import Splits
 from rgpr.paper.methods import poster
@@ -26,7 +26,7 @@ class Panel:
 
 
 def panel(profile: str, data: Splits, backbone: str) -> Panel:
-    """What a profile does with `data`."""
+    """What a profile does with `data` in Fig. 1."""
     sizes, epochs = poster.training_sizes(profile, data), poster.recipe(profile, backbone, 0).epochs
     alike = dict.fromkeys(sizes, epochs)
     if profile == "quick":
@@ -37,3 +37,11 @@ def panel(profile: str, data: Splits, backbone: str) -> Panel:
         return Panel({sizes[0]: epochs, len(data.train[0]): 16})
     briefly_tested = (data.name, backbone) == ("cifar10", "deep")
     return Panel(alike, (POSTER_KEEP,), test_rows=2000 if briefly_tested else None)
+
+
+def at_one_size(profile: str, data: Splits, backbone: str) -> Panel:
+    """What a profile does with `data` in Fig. 3 and in the tables."""
+    if profile == "cpu":
+        return Panel({len(data.train[0]): 8})
+    usual = panel(profile, data, backbone)
+    return replace(usual, epochs={usual.largest: usual.epochs[usual.largest]})

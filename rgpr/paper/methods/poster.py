@@ -42,7 +42,7 @@ _RESAMPLES = 200
 
 
 def training_sizes(profile: str, data: Splits) -> list[int]:
-    """The usual training-set sizes of Fig. 1, rising. Fig. 3 and the tables use the last."""
+    """The usual training-set sizes of Fig. 1, rising."""
     rows = len(data.train[0])
     sizes = {"quick": [500, 2000], "cpu": [2500, 10_000]}
     return sizes.get(profile, [rows // 8, rows // 4, rows // 2, rows])
