@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from html import escape
@@ -10,6 +11,7 @@ from typing import Any
 
 from IPython.display import display
 from IPython.utils.capture import capture_output
+from PIL import Image
 
 
 def show(markup: str, text: str) -> None:
@@ -47,6 +49,14 @@ def drawn(draw: Callable[[], object]) -> Any:
 def _markup(output: Any) -> str:
     if (picture := output.data.get("image/png")) is None:
         return str(output.data["text/html"])
-    text = picture if isinstance(picture, str) else base64.b64encode(picture).decode()
+    png = base64.b64decode(picture) if isinstance(picture, str) else picture
+    text = base64.b64encode(_with_palette(png)).decode()
     alt = escape(output.metadata["image/png"]["alt"])
-    return f'<img alt="{alt}" src="data:image/png;base64,{text.strip()}" style="max-width: 100%">'
+    return f'<img alt="{alt}" src="data:image/png;base64,{text}" style="max-width: 100%">'
+
+
+def _with_palette(png: bytes) -> bytes:
+    """The picture in 256 colours. A plot looks the same, at about a quarter of the size."""
+    picture, smaller = Image.open(io.BytesIO(png)).convert("RGB"), io.BytesIO()
+    picture.quantize(method=Image.Quantize.MAXCOVERAGE).save(smaller, "png", optimize=True)
+    return smaller.getvalue()
