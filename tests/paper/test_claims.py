@@ -51,6 +51,23 @@ def test_a_verdict_follows_the_rule_on_the_largest_run_and_never_rewards_a_stand
     assert outcomes("Fig. 3", *runs)[0].verdict == verdict
 
 
+@pytest.mark.parametrize(("ece", "verdict"), [(0.009, "met"), (0.011, "missed")])
+def test_the_aim_is_judged_at_the_keep_that_validation_chose(ece, verdict):
+    given = {"profile": "cpu", "seed": 0, "dataset": "mnist", "architecture": "shallow"}
+    rows = pd.DataFrame(
+        [
+            ("keep", "", 0.5, "MNLL", 0.05),
+            ("keep", "", 0.8, "MNLL", 0.03),
+            ("Fig. 1", "alone", 100, "ECE", 0.02 - ece),
+            ("Fig. 1", "chosen keep 0.8", 100, "ECE", ece),
+            ("bootstrap", "chosen keep 0.8", 100, "ECE", 0.002),
+        ],
+        columns=["experiment", "variant", "x", "metric", "value"],
+    ).assign(notebook="cnn_gp_calibration", method="CNN+GP (SORF)", data="data", network="net")
+    (found,) = outcomes("A chosen keep on MNIST", rows.assign(parameters=json.dumps(given)))
+    assert found.verdict == verdict
+
+
 def test_seeds_are_averaged_before_the_rule_is_applied():
     runs = settings(pd.concat([run(deeper=0.33), run(seed=1, deeper=0.29)]))
     (found,) = outcomes("Fig. 3", *runs)

@@ -18,6 +18,7 @@ from rgpr.paper.claims.findings import (
     directed,
     finding,
     numbers,
+    text,
 )
 from rgpr.paper.claims.measured import Measured
 from rgpr.paper.claims.verdicts import OURS, POSTER, Claim, datasets
@@ -151,6 +152,15 @@ def _mnist(run: Measured) -> Finding:
     return finding(MET, holds, numbers("error", error, ".2%"), numbers("ECE", ece, ".2%"))
 
 
+def _chosen_keep(run: Measured) -> Finding:
+    held_out = run.by("x", "keep", "MNLL", method=_SORF)
+    keep, size = held_out.idxmin(), run.last("x", "Fig. 1", "ECE")
+    where = {"method": _SORF, "variant": f"chosen keep {keep}", "x": size}
+    ece, margin = (run.value(of, "ECE", **where) for of in ("Fig. 1", "bootstrap"))
+    table = numbers(f"ECE at keep {keep}", ece, ".2%").assign(noise=f"± {text(margin, '.2%')}")
+    return finding(MET, ece < 0.01, table)
+
+
 def _far_away(run: Measured) -> Finding:
     mmc = run.by("variant", "far away", "MMC", method=[_RF, _SORF], x=1e6)
     holds = mmc["RGPR"] <= uniform(run) + 0.015 < mmc["alone"]
@@ -262,6 +272,15 @@ CLAIMS = [
         "On MNIST, CNN+GP is both accurate and calibrated.",
         "Both CNN+GPs have an error and an ECE of at most 2 %.",
         _mnist,
+        _MNIST,
+    ),
+    Claim(
+        OURS,
+        "A chosen keep on MNIST",
+        _CALIBRATION,
+        "With the keep probability that the validation images choose, SORF is well calibrated.",
+        "On all of MNIST, the ECE of CNN+GP (SORF) is under 1 %.",
+        _chosen_keep,
         _MNIST,
     ),
     Claim(
