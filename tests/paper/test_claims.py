@@ -109,14 +109,14 @@ def recorded():
     return [run for name in notebooks() for run in results.recorded(name)]
 
 
-def test_only_lsun_and_one_panel_lack_a_recorded_run(recorded):
+def test_only_lsun_lacks_a_recorded_run(recorded):
     absent = [
         (claim.item, outcome.case)
         for claim, found in claims.scoreboard(recorded)
         for outcome in found
         if outcome.verdict == "not run" and not claim.synthetic and "LSUN" not in claim.item
     ]
-    assert absent == [("Fig. 1", "CIFAR-100, deep")]
+    assert absent == []
 
 
 def test_exactly_the_claims_that_differ_say_why_or_that_nobody_knows(recorded):

@@ -35,8 +35,8 @@ CAUSES = {
     "DenseNet a worse detector. Ours starts from much lower, and RGPR makes it better.",
     (PAPER, "Table 7, the values"): "No cause has been shown. Our DenseNets are narrower, and "
     "train for at most a fifth as long.",
-    (POSTER, "Earlier hybrids are miscalibrated"): _SMALL,
-    (POSTER, "Fig. 1"): _SMALL,
+    (POSTER, "Fig. 1"): "No cause has been shown. It differs only with the ResNet, which has 8 "
+    "layers and trains on at most 10,000 images. There MC dropout loses too.",
     (POSTER, "Table 1, the values"): _SMALL,
     (POSTER, "Table 2, the values"): _SMALL,
 }
