@@ -37,6 +37,8 @@ CAUSES = {
     "train for at most a fifth as long.",
     (POSTER, "Fig. 1"): "No cause has been shown. It differs only with the ResNet, which has 8 "
     "layers and trains on at most 10,000 images. There MC dropout loses too.",
-    (POSTER, "Table 1, the values"): _SMALL,
+    (POSTER, "Table 1, the values"): "The poster's dropout is too strong for our narrow, briefly "
+    "trained networks. With the keep probability chosen on validation images, both errors come "
+    "within 2 points of the poster's.",
     (POSTER, "Table 2, the values"): _SMALL,
 }
