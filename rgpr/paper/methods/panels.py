@@ -33,10 +33,9 @@ def panel(profile: str, data: Splits, backbone: str) -> Panel:
         return Panel(alike, (POSTER_KEEP, 0.8), test_rows=1000)
     if profile == "paper":
         return Panel(alike)
-    if (data.name, backbone) == ("mnist", "shallow"):
+    if (data.name, backbone) in (("mnist", "shallow"), ("cifar10", "deep")):
         return Panel({sizes[0]: epochs, len(data.train[0]): 16})
-    briefly_tested = (data.name, backbone) == ("cifar10", "deep")
-    return Panel(alike, (POSTER_KEEP,), test_rows=2000 if briefly_tested else None)
+    return Panel(alike, (POSTER_KEEP,))
 
 
 def at_one_size(profile: str, data: Splits, backbone: str) -> Panel:
