@@ -68,6 +68,26 @@ def test_the_aim_is_judged_at_the_keep_that_validation_chose(ece, verdict):
     assert found.verdict == verdict
 
 
+@pytest.mark.parametrize("worse", [None, "ERR", "MNLL", "ECE"])
+def test_the_cnn_gp_that_validation_chose_must_meet_all_three_aims(worse):
+    given = {"profile": "cpu", "seed": 0, "dataset": "cifar10", "architecture": "deep"}
+    good = {"ERR": 0.19, "MNLL": 0.55, "ECE": 0.019}
+    rows = [
+        ("keep", "CNN+GP (RF)", "", 0.8, "MNLL", 0.6),
+        ("keep", "CNN+GP (SORF)", "", 0.95, "MNLL", 0.5),
+        ("Fig. 1", "CNN", "alone", 100, "ERR", 0.2),
+        ("Fig. 1", "Temperature", "alone", 100, "MNLL", 0.6),
+    ]
+    for metric, value in good.items():
+        scored = value * (1.2 if metric == worse else 1)
+        rows.append(("Fig. 1", "CNN+GP (SORF)", "chosen keep 0.95", 100, metric, scored))
+        rows.append(("Fig. 1", "CNN+GP (RF)", "chosen keep 0.8", 100, metric, value / 2))
+    rows = pd.DataFrame(rows, columns=["experiment", "method", "variant", "x", "metric", "value"])
+    rows = rows.assign(notebook="cnn_gp_calibration", data="data", network="net")
+    (found,) = outcomes("A chosen keep on CIFAR-10", rows.assign(parameters=json.dumps(given)))
+    assert found.verdict == ("missed" if worse else "met")
+
+
 def test_seeds_are_averaged_before_the_rule_is_applied():
     runs = settings(pd.concat([run(deeper=0.33), run(seed=1, deeper=0.29)]))
     (found,) = outcomes("Fig. 3", *runs)

@@ -27,7 +27,8 @@ from rgpr.paper.results import LABELS, published
 _RF, _SORF = "CNN+GP (RF)", "CNN+GP (SORF)"
 _EARLIER = ["CNN", "GPDNN", "SVDKL"]
 _MNIST = datasets("mnist", architecture="shallow")
-_RECORDED = _MNIST + datasets("cifar10", architecture="deep")
+_CIFAR_10 = datasets("cifar10", architecture="deep")
+_RECORDED = _MNIST + _CIFAR_10
 _FIGURE_1_ONLY = datasets("cifar10", architecture="shallow")
 _FIGURE_1_ONLY += datasets("cifar100", architecture="deep")
 
@@ -161,6 +162,21 @@ def _chosen_keep(run: Measured) -> Finding:
     return finding(MET, ece < 0.01, table)
 
 
+def _worth_choosing(run: Measured) -> Finding:
+    method, keep = run.by(["method", "x"], "keep", "MNLL", method=[_RF, _SORF]).idxmin()
+    size, chosen = run.last("x", "Fig. 1", "ECE"), f"{method} at keep {keep}"
+    where = {"method": method, "variant": f"chosen keep {keep}", "x": size}
+    error, nll, ece = (run.value("Fig. 1", metric, **where) for metric in ("ERR", "MNLL", "ECE"))
+    plain, scaled = _largest(run, "ERR", "CNN"), _largest(run, "MNLL", "Temperature")
+    return finding(
+        MET,
+        error < plain["CNN"] and nll < scaled["Temperature"] and ece <= 0.02,
+        numbers("error", {chosen: error, **plain}),
+        numbers("NLL", {chosen: nll, **scaled}, ".3f"),
+        numbers("ECE", {chosen: ece}),
+    )
+
+
 def _far_away(run: Measured) -> Finding:
     mmc = run.by("variant", "far away", "MMC", method=[_RF, _SORF], x=1e6)
     holds = mmc["RGPR"] <= uniform(run) + 0.015 < mmc["alone"]
@@ -282,6 +298,17 @@ CLAIMS = [
         "On all of MNIST, the ECE of CNN+GP (SORF) is under 1 %.",
         _chosen_keep,
         _MNIST,
+    ),
+    Claim(
+        OURS,
+        "A chosen keep on CIFAR-10",
+        _CALIBRATION,
+        "With a chosen keep probability, CNN+GP beats a plain network with a fitted temperature.",
+        "The validation NLL chooses the keep probability, and between RF and SORF. That CNN+GP has "
+        "a lower error than the plain CNN, a lower NLL than temperature scaling, and an ECE of at "
+        "most 2 %.",
+        _worth_choosing,
+        _CIFAR_10,
     ),
     Claim(
         OURS,
