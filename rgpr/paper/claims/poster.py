@@ -63,6 +63,7 @@ def _miscalibrated(methods: list[str], run: Measured) -> Finding:
 def _figure_1(run: Measured) -> Finding:
     ratios, noise = {}, {}
     for metric in ("MNLL", "Brier"):
+        _largest(run, metric, "CNN", _RF, _SORF)  # without these, the claim has not been run
         scores = run.by(["method", "x"], "Fig. 1", metric, variant="alone").unstack()
         margins = 0 * scores
         if "bootstrap" in set(run.rows["experiment"]):
