@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from rgpr.paper.claims.verdicts import PAPER, POSTER
 
-_SMALL = "No cause has been shown. Our networks are smaller, and see less data for fewer epochs."
 CAUSES = {
     (PAPER, "Fig. 3"): "The added variance grows with the distance from the mean of all the data, "
     "on hidden layers too, and the empty middle of the four blobs is close to that mean. Measuring "
@@ -40,5 +39,6 @@ CAUSES = {
     (POSTER, "Table 1, the values"): "The poster's dropout is too strong for our narrow, briefly "
     "trained networks. With the keep probability chosen on validation images, both errors come "
     "within 2 points of the poster's.",
-    (POSTER, "Table 2, the values"): _SMALL,
+    (POSTER, "Table 2, the values"): "As in Table 1, the dropout is too strong. With the chosen "
+    "keep probability, both errors come within 3 points of the poster's.",
 }
