@@ -15,6 +15,7 @@ def run(profile="cpu", seed=0, deeper=0.31, **more):
     parameters = json.dumps({"profile": profile, "seed": seed, "dataset": "cifar10", **more})
     shared = {"notebook": "deep_gp_and_sorf", "experiment": "Fig. 3", "method": "", "metric": "ERR"}
     shared |= {"parameters": parameters, "data": "some data", "network": "a network"}
+    shared |= {"variant": "alone"}
     return pd.DataFrame(shared | {"x": [1.0, 2.0], "value": [0.3, deeper]})
 
 

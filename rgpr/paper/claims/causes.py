@@ -34,8 +34,12 @@ CAUSES = {
     "DenseNet a worse detector. Ours starts from much lower, and RGPR makes it better.",
     (PAPER, "Table 7, the values"): "No cause has been shown. Our DenseNets are narrower, and "
     "train for at most a fifth as long.",
-    (POSTER, "Fig. 1"): "No cause has been shown. It differs only with the ResNet, which has 8 "
-    "layers and trains on at most 10,000 images. There MC dropout loses too.",
+    (POSTER, "Fig. 1"): "It differs only with our narrow ResNet, for which the poster's dropout is "
+    "too strong. On all of CIFAR-10, with the keep probability chosen on validation images, both "
+    "CNN+GPs have a lower NLL than their rivals. We have not tried that on fewer images, or on "
+    "CIFAR-100.",
+    (POSTER, "Fig. 2"): "With the poster's dropout, our narrow ResNet is too unsure. The keep "
+    "probability chosen on validation images takes the ECE of CNN+GP (RF) from 9.1 to 1.4 %.",
     (POSTER, "Table 1, the values"): "The poster's dropout is too strong for our narrow, briefly "
     "trained networks. With the keep probability chosen on validation images, both errors come "
     "within 2 points of the poster's.",

@@ -155,7 +155,7 @@ def _mnist(run: Measured) -> Finding:
 
 
 def _chosen_keep(run: Measured) -> Finding:
-    held_out = run.by("x", "keep", "MNLL", method=_SORF)
+    held_out = run.by("x", "keep", "MNLL", method=_SORF).fillna(math.inf)
     keep, size = held_out.idxmin(), run.last("x", "Fig. 1", "ECE")
     where = {"method": _SORF, "variant": f"chosen keep {keep}", "x": size}
     ece, margin = (run.value(of, "ECE", **where) for of in ("Fig. 1", "bootstrap"))
@@ -164,7 +164,8 @@ def _chosen_keep(run: Measured) -> Finding:
 
 
 def _worth_choosing(run: Measured) -> Finding:
-    method, keep = run.by(["method", "x"], "keep", "MNLL", method=[_RF, _SORF]).idxmin()
+    held_out = run.by(["method", "x"], "keep", "MNLL", method=[_RF, _SORF]).fillna(math.inf)
+    method, keep = held_out.idxmin()
     size, chosen = run.last("x", "Fig. 1", "ECE"), f"{method} at keep {keep}"
     where = {"method": method, "variant": f"chosen keep {keep}", "x": size}
     error, nll, ece = (run.value("Fig. 1", metric, **where) for metric in ("ERR", "MNLL", "ECE"))
