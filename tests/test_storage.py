@@ -13,7 +13,7 @@ import rgpr
 from rgpr import loading as storage
 from rgpr.paper.networks.architectures import mlp
 from tests import cases
-from tests.saved import archive, shapes
+from tests.saved import archive, calibrated, shapes
 
 ROOT = Path(__file__).parents[1]
 
@@ -61,6 +61,15 @@ def test_files_on_other_shapes_of_input_keep_their_predictions(version, name):
     prediction = model.predict(expected["x"])
     torch.testing.assert_close(prediction.mean, expected["mean"], rtol=1e-4, atol=1e-4)
     torch.testing.assert_close(prediction.variance, expected["variance"], rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("name", calibrated.CASES)
+@pytest.mark.parametrize("version", range(2, storage.VERSION + 1))
+def test_calibrated_files_keep_their_decisions_also_when_saved_again(version, name, tmp_path):
+    model, x, expected = calibrated.read(ROOT / f"tests/saved/v{version}/calibrated", name)
+    model.save(tmp_path / "again")
+    for each in (model, rgpr.load(tmp_path / "again", model.intake.networks)):
+        torch.testing.assert_close(calibrated.answers(each, x), expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", [n for n in cases.BASES if n not in ("bno", "rio", "svgp")])

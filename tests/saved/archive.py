@@ -12,7 +12,7 @@ import torch
 import rgpr
 from rgpr._storage.versions import VERSION
 from tests import cases
-from tests.saved import shapes
+from tests.saved import calibrated, shapes
 
 TAPS = ("standardized", "whitened", "raw")
 
@@ -49,5 +49,7 @@ def check(folder, tolerance):
 if __name__ == "__main__":
     target = Path(__file__).parent / f"v{VERSION}"
     (target / "shapes").mkdir(parents=True)
+    (target / "calibrated").mkdir()
     write(target)
     shapes.write(target / "shapes")
+    calibrated.write(target / "calibrated")
