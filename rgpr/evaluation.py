@@ -178,7 +178,7 @@ class _Plain:
 def _on_inliers(seen: _Seen, level: float) -> dict[str, dict[str, float]]:
     found, outputs, _, y = seen
     assert y is not None
-    calibrated = hasattr(found, "p_value")
+    calibrated = found.calibrated
     if y.is_floating_point():
         total = found.variance + found.noise_std.square()
         scores = {"RMSE": {"model": _rms(found.mean - y)}}
@@ -204,7 +204,9 @@ def _novelties(seen: _Seen, bank: Tensor | None, *, among: bool) -> dict[str, Te
     """Each method's score. If the rows are `among` the bank's, each is not its own neighbour."""
     found = {"model": seen.prediction.novelty}
     if seen.outputs is not None and hasattr(seen.prediction, "probs"):
-        logits = class_logits(seen.outputs).nan_to_num(0)
+        logits = seen.outputs.nan_to_num(0)
+        if logits.shape[1] == 1:  # split evenly, so that neither class is the reference
+            logits = torch.cat([-logits, logits], dim=1) / 2
         found |= {"softmax": doubt(logits.softmax(dim=1)), "energy": -logits.logsumexp(dim=1)}
     if seen.features is not None and bank is not None and len(bank) > 1:
         k = min(_NEIGHBOUR, len(bank) - 1) + among

@@ -41,8 +41,8 @@ def load(
         any_precision: Also accept those weights in another floating-point type, as after `half()`.
 
     Examples:
-        >>> model.save("model.safetensors")
-        >>> loaded = rgpr.load("model.safetensors", network)
+        >>> model.save("uncertainty.safetensors")
+        >>> loaded = rgpr.load("uncertainty.safetensors", network)
         >>> loaded.predict(x).probs.equal(model.predict(x).probs)
         True
     """

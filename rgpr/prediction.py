@@ -132,13 +132,22 @@ class Prediction:
 
     @property
     def p_value(self) -> Tensor:
-        """At most α for at most a share α of inliers, (n,). It needs `calibrate`.
+        """At most α for at most a share α of inliers, (n,). It needs RGPR and `calibrate`.
 
         To reject outliers and wrongly reject 5 % of inliers, use `p_value <= 0.05`. With m held-out
         rows it is never below 1/(m + 1).
         """
         if isinstance(self._calibration, str):
             raise AttributeError(f"There are no p-values: {self._calibration}.")
+        if "novelty" not in self._calibration:
+            rows = len(self._calibration["misfit"])
+            raise AttributeError(
+                f"There are no p-values, since {rows} held-out rows could never give one of 0.05: "
+                f"calibrate on at least {conformal.FEWEST_ROWS}."
+                if rows < conformal.FEWEST_ROWS
+                else "A base method alone has no p-values, since it may be surest of the strangest "
+                "inputs. Calibrate RGPR(base).fit(train) instead, or use rgpr.fit."
+            )
         return conformal.p_values(self._calibration, self.novelty)
 
     def sets(self, level: float = 0.9, *, allow_empty: bool = True) -> Tensor:
@@ -177,6 +186,11 @@ class Prediction:
         half = self.std.hypot(self.noise_std) * self._threshold(level, "intervals")
         half = half.nan_to_num(torch.inf, torch.inf)
         return self.mean - half, self.mean + half
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether it has `sets` or an `interval`."""
+        return not isinstance(self._calibration, str)
 
     def _threshold(self, level: float, what: str) -> Tensor:
         if isinstance(self._calibration, str):

@@ -14,13 +14,15 @@ from rgpr._core import progress
 from rgpr._core.arguments import count
 from rgpr._core.outputs import probit
 from rgpr._core.precision import result, widening
-from rgpr._data import batches
+from rgpr._data import batches, nested
 from rgpr._data.nested import Inputs
+from rgpr._data.seen import Seen, not_held_out
 from rgpr._network.copies import duplicate
 from rgpr._network.hooks import Site
 from rgpr._network.modes import Evaluating
 from rgpr._network.running import features_and_outputs, forward
 from rgpr._network.tracing import trace
+from rgpr.decisions import conformal
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.laplace.last_layer import LastLayerLaplace
 from rgpr.posteriors.point import PointEstimate
@@ -28,12 +30,13 @@ from rgpr.posteriors.temperature import TemperatureScaling
 from rgpr.prediction import Prediction
 from rgpr.residual.model import RGPR
 from rgpr.residual.reading import Reader
+from rgpr.residual.screening import screened
 from rgpr.residual.spaces.radial import Radial
 from rgpr.residual.taps import plan
 from rgpr.residual.term import Learner, predicted_class
 from rgpr.residual.tuning import Tapped
 
-_FEWEST_ROWS = 2  # for validation
+FEWEST_ROWS = conformal.FEWEST_ROWS + 5  # for validation: to calibrate, and to tune
 _KRONECKER = 4096  # features or outputs, up to which their factors are decomposed
 
 
@@ -64,7 +67,7 @@ def fit(
         network: A trained network that returns logits or regression outputs.
         train: Its training data, with targets. They pass through it once.
         validation: Data with targets that it was not trained on. Half of the rows tune the model,
-            and the other half calibrate it. A few hundred will do, and 2,000 are plenty.
+            and the other half calibrate it. The least is 24, and 2,000 are plenty.
         likelihood: "classification" or "regression".
         layers: The taps, as for `RGPR`.
         seed: Decides which validation rows do which.
@@ -81,8 +84,9 @@ def fit(
     network, intake = point.network, point.intake
     layers, seed = RGPR(point, layers).layers, count("seed", seed, minimum=0)
     with Evaluating(network), progress.Task("Fitting"):
-        examples, held_out = intake.examples(train), intake.examples(validation)
-        first = [next(examples), next(held_out)]  # a mistake in either shows before the long pass
+        examples, held_out, rows = intake.examples(train), intake.examples(validation), Seen()
+        first = [next(examples)]  # a mistake in either set shows before the long pass
+        held_out = _checked(held_out, same=validation is train)
         traced, taps = trace(network, first[0][0]), plan(network, first[0][0], layers)
         head, learner = (
             traced.features if traced.ends_linearly else None,
@@ -97,7 +101,7 @@ def fit(
                 yield seen[-1], y
 
         last_part = _base(network, head, likelihood)
-        last_part.fit(features(chain([first.pop(0)], examples)))
+        last_part.fit_before_tuning(features(screened(chain([first.pop()], examples), taps, rows)))
         constants, reader = learner.constants(), Reader(taps)
         space = Radial(taps.taps, constants, [0.0])
 
@@ -112,7 +116,7 @@ def fit(
 
         passes = [
             (*widening(partial(measured, x), lambda found: found[1])[0], y)
-            for x, y in chain([first.pop()], held_out)
+            for x, y in rows.new(held_out)
         ]
         tuning, calibration = _halves(_Rows(*map(torch.cat, zip(*passes, strict=True))), seed)
         intake.finite(torch.cat([tuning.measures, calibration.measures]))
@@ -121,7 +125,7 @@ def fit(
         model = RGPR(last_part.moved_onto(intake, traced), layers, taps="radial")
         outputs, noise = last_part.outputs(tuning.features, None, 0), last_part.noise_std
         tapped = Tapped.of([(outputs, tuning.measures)], tuning.targets, noise)
-        space = model.adopt(taps, constants, tapped)
+        space = model.adopt(taps, constants, rows, tapped)
         model.calibrate_on(
             _predict(last_part, space, calibration, tapped.shares), calibration.targets
         )
@@ -141,9 +145,7 @@ def _base(network: nn.Module, head: Site | None, likelihood: str) -> BaseMethod:
     layer = duplicate(network.get_submodule(head.module))
     assert isinstance(layer, nn.Linear)
     structure = "kron" if max(layer.weight.shape) <= _KRONECKER else "diag"
-    base = LastLayerLaplace(layer, likelihood, structure=structure)
-    base.remedy = None  # no warning about a prior that is about to be tuned
-    return base
+    return LastLayerLaplace(layer, likelihood, structure=structure)
 
 
 class _Outputs(nn.Identity):
@@ -163,15 +165,27 @@ def _tuned(base: BaseMethod, rows: tuple[Tensor, Tensor]) -> BaseMethod:
     return base
 
 
-def _halves(rows: _Rows, seed: int) -> tuple[_Rows, _Rows]:
-    size = len(rows.targets)
-    if size < _FEWEST_ROWS:
+def _checked(
+    validation: Iterator[tuple[Inputs, Tensor]], *, same: bool
+) -> Iterator[tuple[Inputs, Tensor]]:
+    """Refuse too few rows at once, and the training data, which random crops could disguise."""
+    if same:
+        raise not_held_out(1.0)
+    first = nested.first_rows(validation, FEWEST_ROWS)
+    if (size := sum(len(y) for _, y in first)) < FEWEST_ROWS:
         raise ValueError(
-            f"rgpr.fit needs at least {_FEWEST_ROWS} validation rows, and got {size}. Half of them "
-            "tune the model and half calibrate it, so a few hundred are better."
+            f"rgpr.fit needs at least {FEWEST_ROWS} validation rows, and got {size}. With fewer, "
+            "no input could be rejected at 5 %. A few hundred are better."
         )
+    return chain(first, validation)
+
+
+def _halves(rows: _Rows, seed: int) -> tuple[_Rows, _Rows]:
+    """The rows that tune, and those that calibrate. Of few rows, the second get more than half."""
+    size = len(rows.targets)
     order = torch.randperm(size, generator=torch.Generator().manual_seed(seed))
-    first, second = (_Rows(*(each[half] for each in rows)) for half in order.tensor_split(2))
+    parts = order.tensor_split([size - max(size // 2, conformal.FEWEST_ROWS)])
+    first, second = (_Rows(*(each[part] for each in rows)) for part in parts)
     return first, second
 
 

@@ -9,8 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rgpr._core.arguments import warn
-
 
 def is_array(value: object) -> bool:
     """Whether it is a tensor, an array or a DataFrame."""
@@ -68,20 +66,16 @@ def _from_pandas(table: Any, what: str) -> Any:
 
 
 def column_names(value: Any) -> list[str] | None:
-    """The names of a DataFrame's columns, unless they are mere numbers or repeat."""
-    labels = list(getattr(value, "columns", ())) if hasattr(value, "iloc") else []
-    names = list(map(str, labels))
-    numbered = labels == list(range(len(labels)))
-    return None if numbered or len(set(names)) < len(names) else names
+    """The names of a DataFrame's columns. One that merely numbers them is read like an array."""
+    labels = list(getattr(value, "columns", ()))
+    return None if labels == list(range(len(labels))) else list(map(str, labels))
 
 
 def in_order(frame: Any, names: list[str], fitted: list[str]) -> Any:
     """The columns `fitted` of a DataFrame whose own are `names`."""
-    missing = [name for name in fitted if name not in names]
-    if not missing:
-        return frame.iloc[:, [names.index(name) for name in fitted]]
-    problem = f"The model was fitted on the columns {fitted}, but the DataFrame has {names}"
-    if len(missing) < len(fitted) or len(names) != len(fitted):
-        raise ValueError(f"{problem}: add or rename {missing}.")
-    warn(f"{problem}. They are taken by position; rename them to be sure of their order.")
-    return frame
+    if unclear := [name for name in fitted if names.count(name) != 1 or fitted.count(name) != 1]:
+        raise ValueError(
+            f"The model was fitted on the columns {fitted}, but the DataFrame has {names}: add or "
+            f"rename columns, so that it has each of {unclear} once."
+        )
+    return frame[[frame.columns[names.index(name)] for name in fitted]]

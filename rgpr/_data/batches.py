@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from rgpr._core import progress
 from rgpr._core.arguments import name_rows
 from rgpr._core.precision import surely_finite
-from rgpr._data import binding, nested, rows
+from rgpr._data import binding, loaders, nested, rows
 from rgpr._data.arrays import is_array, is_numbers
 from rgpr._data.nested import Inputs
 from rgpr._data.schema import Schema
@@ -33,8 +33,10 @@ def inputs(
 ) -> Iterator[Inputs]:
     """Yield the inputs, at most `batch_size` rows at a time.
 
-    When `predicting`, they may have no rows, and `schema` learns nothing from them.
+    When `predicting`, no row is dropped or moved, there may be none, and `schema` learns nothing.
     """
+    if predicting and isinstance(data, DataLoader):
+        data = loaders.in_order(data)
     for x, _ in _read(data, batch_size, schema or Schema(), False, predicting, None):
         yield x
 

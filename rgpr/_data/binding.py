@@ -7,7 +7,6 @@ from typing import Any
 
 from torch import Tensor
 
-from rgpr._core.arguments import warn
 from rgpr._data import arrays, nested
 from rgpr._data.nested import Inputs, Nested
 from rgpr._data.schema import Schema
@@ -100,8 +99,8 @@ def _from_tuple(
     if not with_targets and arrays.is_array(target) and not could_be_targets(target, schema):
         rest.append(target)
     if free := _free(schema, args, kwargs) if any(map(arrays.is_array, rest)) else None:
-        warn(
-            f"A batch has a tensor that does not reach the network, whose forward() also takes "
+        raise ValueError(
+            f"A batch has a tensor that would not reach the network, whose forward() also takes "
             f"{free}. If it should, nest the inputs, as in ((first, second), targets), or pass a "
             "dict. If not, leave it out of the batch."
         )
@@ -140,8 +139,8 @@ def _from_dict(
     if signature.any_keyword:
         return args, kwargs | rest
     if rest and (free := _free(schema, args, kwargs)):
-        warn(
-            f"The batch's {', '.join(rest)} will not reach the network, whose forward() takes "
+        raise ValueError(
+            f"The batch's {', '.join(rest)} would not reach the network, whose forward() takes "
             f"{free}. Rename the key if it should, and leave it out of the batch if not."
         )
     return args, kwargs

@@ -8,6 +8,7 @@ from torch import Tensor
 from rgpr._core.precision import double
 
 WIDE = 64  # columns, from which a matrix may hold pixels or features rather than a table
+_ALIKE = 16  # columns of about the same range, from which they are taken to share a unit
 
 
 class Moments:
@@ -47,25 +48,28 @@ class Moments:
 class Columns(Moments):
     """The same for a user's own columns, each of which may have a unit of its own."""
 
-    _lowest: Tensor
+    _ends: Tensor  # each column's least value, and minus its largest, (2, columns)
+    _at_ends: Tensor  # how many rows have those
 
     def add(self, values: Tensor) -> None:
         """Take in one batch."""
-        lowest = double(values).amin(dim=0)
-        self._lowest = self._lowest.minimum(lowest) if self.rows else lowest
+        both = torch.stack([double(values), -double(values)], dim=1)
+        ends = both.amin(dim=0).minimum(self._ends) if self.rows else both.amin(dim=0)
+        earlier = self._at_ends * (ends == self._ends) if self.rows else 0
+        self._ends, self._at_ends = ends, earlier + (both == ends).sum(dim=0)
         super().add(values)
 
     @property
     def units(self) -> Tensor:
         """What to divide each column by, so that its own unit no longer matters.
 
-        Many columns with the same least value are flattened pixels or ReLU features. One that
-        hardly varies is then a dead unit, not a small quantity, and must not be blown up.
+        Many columns with about the same range share a unit, as pixels and ReLU features do. One of
+        them that is mostly blank is then a dead unit, not a small quantity, and is not blown up.
         """
-        spread, lowest, varies = self.spread, self._lowest.cpu(), self.variance > 0
-        shared = len(spread) >= WIDE and (lowest == lowest.median()).double().mean() >= 0.5
-        return (
-            (spread * varies).maximum(spread[varies].median())
-            if shared and varies.any()
-            else spread
-        )
+        spread, ranges = self.spread, -self._ends.sum(dim=0).cpu()
+        varies, usual = ranges > 0, ranges[ranges > 0].median()
+        alike = (ranges > usual / 2) & (ranges < 2 * usual)
+        if int(alike.sum()) < max(_ALIKE, int(varies.sum()) / 2):
+            return spread
+        blank = self._at_ends.amax(dim=0).cpu() > self.rows / 2
+        return (spread * varies).maximum(spread[alike].median()).where(blank, spread)

@@ -56,6 +56,21 @@ def mapped(x: Inputs, function: Callable[[str, Tensor], Tensor]) -> Inputs:
     return Nested({name: function(name, t) for name, t in x.tensors.items()}, x.args, x.kwargs)
 
 
+def cloned(x: Inputs) -> Inputs:
+    """A copy to keep, since a generator may fill the same tensors again."""
+    return mapped(x, lambda _, tensor: tensor.clone())
+
+
+def first_rows(examples: Iterator[tuple[Inputs, Tensor]], rows: int) -> list[tuple[Inputs, Tensor]]:
+    """Take batches until they have that many rows, or there are no more."""
+    taken = []
+    for x, y in examples:
+        taken.append((cloned(x), y.clone()))
+        if (rows := rows - len(y)) <= 0:
+            break
+    return taken
+
+
 def split(x: Inputs, size: int) -> Iterator[Inputs]:
     """At most `size` rows at a time."""
     return (x[start : start + size] for start in range(0, len(x), size))

@@ -29,8 +29,22 @@ class Entry(TypedDict):
     base: Entry | None
 
 
+def is_model(path: Path) -> bool:
+    """Whether some release of rgpr saved a model in this file."""
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            return (file.metadata() or {}).get("format") == _FORMAT
+    except safetensors.SafetensorError:
+        return False
+
+
 def write(path: str | os.PathLike[str], model: Entry, networks: Sequence[Fingerprint]) -> None:
-    """Write `model` to `path`, which is replaced only once the new file is whole."""
+    """Write `model` to `path`. Only a saved model is replaced, once the new file is whole."""
+    if Path(path).is_file() and Path(path).stat().st_size and not is_model(Path(path)):
+        raise FileExistsError(
+            f"{path} would be overwritten, but it is not a model saved by rgpr. It may hold a "
+            "network's weights: choose another name, such as uncertainty.safetensors."
+        )
     tensors: dict[str, Tensor] = {}
 
     def encoded(entry: Entry) -> dict[str, Any]:

@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 
-VERSION = 2
+from rgpr._core.constants import Constants
+
+VERSION = 3
 
 _ADDED_IN_2: dict[str, dict[str, Any]] = {
     "LastLayerLaplace": {
@@ -22,7 +24,9 @@ _ADDED_IN_2: dict[str, dict[str, Any]] = {
 
 def upgraded(name: str, state: dict[str, Any], version: int) -> dict[str, Any]:
     """The state of a model of the class `name`, as the current version has it."""
-    return _from_1(name, state) if version == 1 else state
+    for step in (_from_1, _from_2)[version - 1 :]:
+        state = step(name, state)
+    return state
 
 
 def _from_1(name: str, state: dict[str, Any]) -> dict[str, Any]:
@@ -42,4 +46,15 @@ def _from_1(name: str, state: dict[str, Any]) -> dict[str, Any]:
         state["_layout"]["units"] = torch.ones_like(state["_layout"]["inducing"][0])
     if name.endswith("Laplace"):
         state["_curvature_noise"] = state["_noise_std"]
+    return state
+
+
+def _from_2(name: str, state: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 took training rows for inducing points, and asinh z drove every radial variance."""
+    state = state | {"_calibrated_for": None, "_evidence": False}
+    state["_holds_rows"] = name in ("BNO", "SVGP", "ConvGP", "GPDNN")
+    if scales := state.get("_scales"):
+        weights, shift = scales["z_weights"], scales["z_shift"]
+        driver = {"u_weights": weights, "u_shift": shift, "s": torch.ones_like(shift)}
+        state["_scales"] = Constants(scales | driver)
     return state

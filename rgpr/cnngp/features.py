@@ -95,7 +95,7 @@ class RandomFeatures(ArcCosineFeatures):
         variance: float = 1.0,
         lengthscale: Lengthscale = 1.0,
         omega: str = "fixed",
-        keep: float = 0.5,
+        keep: float = 0.95,
     ) -> None:
         super().__init__(in_features, num_features, variance, lengthscale, keep)
         self.omega = choice("omega", omega, ("fixed", "variational"))

@@ -40,7 +40,7 @@ class GPHead(nn.Module):
         *,
         depth: int = 1,
         width: int = 32,
-        keep: float = 0.5,
+        keep: float = 0.95,
         features: Callable[[int, int], nn.Module] = RandomFeatures,
     ) -> None:
         super().__init__()

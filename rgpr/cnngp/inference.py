@@ -52,7 +52,7 @@ class DropoutLayer(Variational):
         return dropout_kl(self.layer.weight, 1 - self.dropout.p)
 
 
-def with_dropout(backbone: nn.Module, keep: float = 0.5) -> nn.Module:
+def with_dropout(backbone: nn.Module, keep: float = 0.95) -> nn.Module:
     """A copy of `backbone` whose filters Ψ have a dropout posterior and a term in the ELBO.
 
     Every linear or convolutional layer gets dropout on its input, except the first that the

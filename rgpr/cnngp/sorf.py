@@ -50,7 +50,7 @@ class SORF(ArcCosineFeatures):
         variance: float = 1.0,
         lengthscale: Lengthscale = 1.0,
         diagonals: str = "fixed",
-        keep: float = 0.5,
+        keep: float = 0.95,
     ) -> None:
         super().__init__(in_features, num_features, variance, lengthscale, keep)
         self.diagonals = choice("diagonals", diagonals, ("fixed", "learned", "dropout"))

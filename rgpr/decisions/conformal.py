@@ -16,12 +16,16 @@ from torch import Tensor
 from rgpr._core.constants import Constants
 from rgpr._core.precision import MODE
 
+FEWEST_ROWS = 19  # held out, for a p-value of 0.05 and a level of 95 %
 _ROUNDING = 1e-5  # scores this close are tied: one row gets them in different batches
 
 
-def calibration(novelty: Tensor, misfit: Tensor) -> Constants:
-    """What is kept of the held-out rows: each score, sorted."""
-    return Constants({"novelty": novelty.sort().values, "misfit": misfit.sort(dim=0).values})
+def calibration(novelty: Tensor | None, misfit: Tensor) -> Constants:
+    """What is kept of the held-out rows: each score that can decide anything, sorted."""
+    scores = {"misfit": misfit}
+    if novelty is not None and len(novelty) >= FEWEST_ROWS:
+        scores["novelty"] = novelty
+    return Constants({name: each.sort(dim=0).values for name, each in scores.items()})
 
 
 def p_values(held_out: Constants, novelty: Tensor) -> Tensor:

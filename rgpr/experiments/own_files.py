@@ -1,21 +1,26 @@
-"""Telling the files that rgpr wrote, which a later run may replace, from the user's."""
+"""Keeping a run from overwriting the user's files, or what an earlier run has measured."""
 
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
+
+import filelock
+
+from rgpr._storage.file import is_model
 
 STAMP = "rgpr_sources"  # in an executed notebook's metadata
 _MARKS = {  # by suffix: how every release's files of that kind start
     ".csv": rb"format_version,notebook,|notebook,.*,mean,std,runs\b|row,.*,lower_95,upper_95,"
     rb"|table,dataset,method,variant,inputs,metric,value\b",
     ".html": rb"(?s)<!doctype html>.*<title>[^<]* \xc2\xb7 rgpr</title>",
-    ".safetensors": rb'(?s).{8}\{"__metadata__":\{.*"format":"rgpr-',
 }
 _START = 2**20  # bytes in which a mark must lie
 
@@ -31,6 +36,29 @@ def require_replaceable(paths: Iterable[Path], inputs: Iterable[str | Path] = ()
         else:
             continue
         raise FileExistsError(f"{path} {cause}. Move it, or choose another folder to write to.")
+
+
+def locked(path: Path, writer: str) -> AbstractContextManager[object]:
+    """Take the lock file `path` for a block, or refuse if another such `writer` holds it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        return filelock.FileLock(path).acquire(timeout=0)
+    except filelock.Timeout as error:
+        raise ValueError(
+            f"Another {writer} is writing to {path.parent}: wait for it, or choose another folder."
+        ) from error
+
+
+def set_aside(paths: Iterable[Path], out: Path, name: str) -> Path | None:
+    """Move those of `paths` that exist to a new folder `out/superseded/NAME-N`, and return it."""
+    if not (present := list(filter(Path.exists, paths))):
+        return None
+    places = (out / "superseded" / f"{name}-{number}" for number in itertools.count(1))
+    place = next(place for place in places if not place.exists())
+    place.mkdir(parents=True)
+    for path in present:
+        path.rename(place / path.name)
+    return place
 
 
 def of_run(notebook: str, parameters: Mapping[str, Any], out: Path) -> list[Path]:
@@ -57,8 +85,8 @@ def _is_ours(path: Path) -> bool:
             return "papermill" in metadata and metadata.get(STAMP, found) == found
         except (ValueError, LookupError, TypeError):
             return False
-    if path.name == "your_own_network.safetensors":  # plain weights, always beside their model
+    if path.suffix == ".safetensors":  # the network's plain weights always lie beside their model
         model = path.with_name("your_own_model.safetensors")
-        return model.is_file() and _is_ours(model)
+        return model.is_file() and is_model(model)
     with path.open("rb") as stream:
         return bool(re.match(_MARKS[path.suffix], stream.read(_START)))

@@ -35,13 +35,26 @@ _FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")  # the last, so that `read` can
 
 def write(path: Path, frame: pd.DataFrame) -> None:
     """Write a CSV file in which no spreadsheet can take a text for a formula."""
+    write_atomically(path, _encoded(frame))
 
+
+def holds(path: Path, frame: pd.DataFrame) -> bool:
+    """Whether the file is just what `write` makes of this table."""
+    return path.is_file() and path.read_bytes() == _encoded(frame)
+
+
+def count(path: Path) -> int:
+    """How many lines that are not blank follow the header."""
+    return max(0, sum(bool(line.strip(b", \0")) for line in path.read_bytes().splitlines()) - 1)
+
+
+def _encoded(frame: pd.DataFrame) -> bytes:
     def inert(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA) else cell
 
     texts = frame.select_dtypes(exclude="number")
     frame = frame.assign(**{name: texts[name].map(inert) for name in texts}).rename(columns=inert)
-    write_atomically(path, frame.to_csv(index=False, lineterminator="\n").encode())
+    return str(frame.to_csv(index=False, lineterminator="\n")).encode()
 
 
 def write_compact(path: Path, frame: pd.DataFrame) -> None:

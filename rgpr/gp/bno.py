@@ -13,6 +13,7 @@ from rgpr._data import nested
 from rgpr._data.moments import Columns
 from rgpr._data.nested import Inputs, Nested
 from rgpr._network.running import forward
+from rgpr.gp.inducing import groups
 from rgpr.gp.kernel import DSCSKernel
 from rgpr.gp.layer import GPLayer, rbf
 from rgpr.gp.variational import Marginals, VariationalMethod, spread
@@ -21,15 +22,15 @@ from rgpr.gp.variational import Marginals, VariationalMethod, spread
 class BNO(VariationalMethod):
     """One variational GP per output on the inputs, with the frozen network as its mean.
 
-    The inputs must be numbers of a fixed shape; a table's columns are divided by their spread. The
-    inducing points are training rows, and a saved model contains them.
+    The inputs must be numbers of a fixed shape; a table's columns are divided by their spread. Each
+    inducing point is the mean of some neighbouring training rows.
 
     Args:
         network: A trained network.
         likelihood: "classification" or "regression".
         kernel: "dscs", or "rio" for the sum of an RBF kernel on the inputs and one on the
             network's outputs (Qiu et al., 2020).
-        inducing_points: How many.
+        inducing_points: How many, up to a quarter of the distinct rows.
 
     Examples:
         >>> base = rgpr.gp.BNO(network, inducing_points=10).fit(train, epochs=3)
@@ -81,9 +82,10 @@ class BNO(VariationalMethod):
             units[:size] = columns.units
         if y.is_floating_point() and self.kernel == "rio":
             units[size:] = spread(y)
+        seen = seen / units
         return {
             "units": units,
-            "inducing": seen[: self.inducing_points] / units,
+            "inducing": seen[groups(seen[:, :size], self.inducing_points)].mean(dim=1),
             "spread": spread(y - mean) if y.is_floating_point() else torch.ones_like(mean[0]),
         }
 

@@ -9,6 +9,7 @@ from torch.nn import functional
 from rgpr._core.arguments import count
 from rgpr._core.precision import pieces
 from rgpr._data.nested import Inputs
+from rgpr.gp.inducing import groups
 from rgpr.gp.layer import GPLayer, rbf
 from rgpr.gp.svgp import SVGP
 from rgpr.gp.variational import Marginals, spread
@@ -19,8 +20,8 @@ _PAIRS_AT_ONCE = 2**22  # of patches
 class ConvGP(SVGP):
     """f(x) = Σₚ wₚ·g(xₚ): a weighted sum of one RBF GP g over an image's patches, per output.
 
-    There is no network, so RGPR can tap only the input. The inducing points start as patches of
-    training images, and a saved model contains them.
+    There is no network, so RGPR can tap only the input. Each inducing point starts as the mean of
+    some similar patches of training images.
 
     Args:
         likelihood: "classification" or "regression".
@@ -60,11 +61,12 @@ class ConvGP(SVGP):
     def _lay_out(self, points: list[Tensor], y: Tensor) -> dict[str, Tensor]:
         (x,) = points
         scale = spread(x.flatten())
-        patches = self._patches(x[: self.inducing_points].double() / scale)
+        patches = self._patches(x[: max(self.inducing_points, 100)].double() / scale)
         distinct = patches.flatten(0, 1).unique(dim=0)  # or most would be blank
+        drawn = distinct[torch.randperm(len(distinct))[: 20 * self.inducing_points]]
         return self._target_scales(y) | {
             "scale": scale,
-            "inducing": distinct[torch.randperm(len(distinct))[: self.inducing_points]],
+            "inducing": drawn[groups(drawn, self.inducing_points)].mean(dim=1),
             "weights": torch.ones_like(patches[0, :, 0]),
         }
 

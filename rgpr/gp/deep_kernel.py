@@ -20,7 +20,6 @@ class DeepKernelMethod(VariationalMethod):
     """Trains a copy of the network, the part "backbone", at 1/200 of the GP's learning rate."""
 
     _STEPS = 300
-    remedy = "its training went astray. Lower lr, or train for more epochs"
     _STATE = (*VariationalMethod._STATE, "_head")
 
     @property

@@ -8,6 +8,7 @@ from rgpr._core.arguments import count
 from rgpr._data.nested import Inputs
 from rgpr._network.modes import trainable_copy
 from rgpr.gp.deep_kernel import DeepKernelMethod
+from rgpr.gp.inducing import groups
 from rgpr.gp.layer import GPLayer, rbf
 from rgpr.gp.variational import Marginals, spread
 
@@ -15,13 +16,13 @@ from rgpr.gp.variational import Marginals, spread
 class GPDNN(DeepKernelMethod):
     """One GP per output, with an RBF kernel on the features of the last layer.
 
-    `fit` trains a copy of the network with the GPs, at 1/200 of their learning rate. The inducing
-    points start as the features of training rows, and their values as the network's outputs.
+    `fit` trains a copy of the network with the GPs, at 1/200 of their learning rate. Each inducing
+    point starts as the mean features of some training rows, and its value as their mean output.
 
     Args:
         network: A trained network whose last layer is an `nn.Linear`.
         likelihood: "classification" or "regression".
-        inducing_points: How many.
+        inducing_points: How many, up to a quarter of the distinct rows.
 
     Examples:
         >>> base = rgpr.gp.GPDNN(network, inducing_points=20).fit(train, epochs=3)
@@ -40,10 +41,11 @@ class GPDNN(DeepKernelMethod):
     def _lay_out(self, points: list[Tensor], y: Tensor) -> dict[str, Tensor]:
         features, outputs = points
         scale, offset = spread((features - features.mean(dim=0)).flatten()), outputs.mean(dim=0)
+        rows = groups(features, self.inducing_points)
         return {
             "scale": scale,
-            "inducing": features[: self.inducing_points] / scale,
-            "values": (outputs[: self.inducing_points] - offset) / spread(outputs),
+            "inducing": features[rows].mean(dim=1) / scale,
+            "values": (outputs[rows].mean(dim=1) - offset) / spread(outputs),
             "offset": offset,
             "spread": spread(outputs),
         }

@@ -13,6 +13,7 @@ from rgpr._core.likelihoods import LIKELIHOODS
 from rgpr._data import batches
 from rgpr._data.nested import FIRST, Inputs
 from rgpr._data.schema import Schema
+from rgpr.gp.inducing import groups
 from rgpr.gp.layer import GPLayer, rbf
 from rgpr.gp.variational import Marginals, VariationalMethod, spread
 
@@ -20,12 +21,12 @@ from rgpr.gp.variational import Marginals, VariationalMethod, spread
 class SVGP(VariationalMethod):
     """One GP per output with an RBF kernel on the standardised inputs, and no network.
 
-    RGPR can tap only its input. The inducing points start as training rows, and a saved model
-    contains them.
+    RGPR can tap only its input. Each inducing point starts as the mean of some neighbouring
+    training rows.
 
     Args:
         likelihood: "classification" or "regression".
-        inducing_points: How many.
+        inducing_points: How many, up to a quarter of the distinct rows.
 
     Examples:
         >>> base = rgpr.gp.SVGP(inducing_points=10).fit(train, epochs=10)
@@ -68,10 +69,11 @@ class SVGP(VariationalMethod):
         x = points[0].reshape(len(y), -1)
         # Features of a table get their own scales; an image's near-constant pixels must not.
         scale = spread(x) if len(self._schema.shapes[FIRST]) == 1 else spread(x.flatten())
+        standard = (x - x.mean(dim=0)) / scale
         return self._target_scales(y) | {
             "shift": x.mean(dim=0),
             "scale": scale,
-            "inducing": (x[: self.inducing_points] - x.mean(dim=0)) / scale,
+            "inducing": standard[groups(standard, self.inducing_points)].mean(dim=1),
         }
 
     def _target_scales(self, y: Tensor) -> dict[str, Tensor]:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rgpr._core.arguments import count, positive
+from rgpr._core.arguments import count
 from rgpr._core.constants import ExactConstants
 from rgpr._core.likelihoods import class_logits, gaussian_nll
 from rgpr._core.outputs import Gaussian
@@ -22,6 +22,7 @@ from rgpr._network import training
 from rgpr._network.copies import duplicate
 from rgpr._network.running import placement
 from rgpr._storage.file import Entry
+from rgpr.gp import inducing
 from rgpr.gp.layer import FrozenLayer, GPLayer
 from rgpr.posteriors.base import BaseMethod
 
@@ -47,7 +48,8 @@ class VariationalMethod(BaseMethod):
     single_pass = thread_safe = True
     _LEARNS = True
     _STEPS: ClassVar[int] = 1000  # that `fit` takes by default
-    _STATE = (*BaseMethod._STATE, "_layout")
+    _STATE = (*BaseMethod._STATE, "_layout", "_holds_rows")
+    _holds_rows = False  # as the inducing points in files of versions 1 and 2 do
     _layout: dict[str, Tensor]
     _parts: nn.ModuleDict
     _frozen: tuple[FrozenLayer, ExactConstants] | None = None  # all that is left to a prediction
@@ -57,7 +59,7 @@ class VariationalMethod(BaseMethod):
         data: batches.Data,
         *,
         epochs: int | None = None,
-        lr: float = 0.02,
+        lr: float | None = None,
         batch_size: int = batches.BATCH_SIZE,
         seed: int = 0,
     ) -> Self:
@@ -66,7 +68,8 @@ class VariationalMethod(BaseMethod):
         Args:
             data: Training data. Tensors and Datasets are shuffled; a loader should shuffle itself.
             epochs: By default enough for 1,000 steps (SVDKL and GPDNN: 300).
-            lr: The first learning rate.
+            lr: The first learning rate. None takes 0.02, or if that leaves the model much worse
+                than its network, 0.002 and then 0.0002.
             batch_size: Rows per step.
             seed: For the inducing points, the order of the rows and the Monte Carlo draws.
 
@@ -75,18 +78,21 @@ class VariationalMethod(BaseMethod):
             >>> rgpr.metrics.accuracy(base.predict(x).probs, y) > 0.9
             True
         """
-        lr, seed = positive("lr", lr), count("seed", seed, minimum=0)
+        seed = count("seed", seed, minimum=0)
         epochs = None if epochs is None else count("epochs", epochs)
         data = batches.repeatable(data)
-        with self._fitting() as draft:
-            draft._frozen = None
+
+        def train(draft: Self, rate: float) -> None:
+            draft._frozen, draft._holds_rows = None, False
             with training.seeded(seed) as generator:
                 rows, points, y = draft._sample(data, generator)
                 draft._layout = draft._lay_out(points, y)
                 draft._parts = draft._build()
             draft._place()
-            draft._train(data, rows, epochs, lr, batch_size, seed)
+            draft._train(data, rows, epochs, rate, batch_size, seed)
             draft._freeze()
+
+        self._fit_by_training(train, lr, [0.02, 0.002, 0.0002])
         return self
 
     def outputs(self, x: Inputs, samples: int | None, seed: int) -> Gaussian:
@@ -117,6 +123,11 @@ class VariationalMethod(BaseMethod):
 
     def entry(self) -> Entry:
         """What a file stores."""
+        if self._holds_rows:
+            raise ValueError(
+                f"This {type(self).__name__} is from an earlier release, whose inducing points are "
+                "training rows, and rgpr writes none to a file. Fit it again, and save that."
+            )
         entry = super().entry()
         entry["state"]["parts"] = dict(self._parts.state_dict())
         return entry
@@ -192,12 +203,13 @@ class VariationalMethod(BaseMethod):
     ) -> tuple[int, list[Tensor], Tensor]:
         """Count the rows, and keep those with the smallest random keys."""
         rows, kept = 0, None
+        wanted = max(_SAMPLED_ROWS, inducing.FEWEST * getattr(self, "inducing_points", 0))
         for x, y in self.examples(data):
             new = (torch.rand(len(x), generator=generator), y, *(p.cpu() for p in self._points(x)))
             both = (
                 new if kept is None else [torch.cat(pair) for pair in zip(kept, new, strict=True)]
             )
-            order = both[0].argsort()[: max(_SAMPLED_ROWS, getattr(self, "inducing_points", 0))]
+            order = both[0].argsort()[:wanted]
             rows, kept = rows + len(x), [column[order] for column in both]
         assert kept is not None
         return rows, kept[2:], kept[1]

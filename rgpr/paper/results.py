@@ -38,9 +38,9 @@ class Run:
         self.device, self.seed = environment.choose_device(device), count("seed", seed, minimum=0)
         self.path = Path(out).expanduser() / f"{notebook}.csv"
         texts = [value for value in parameters.values() if isinstance(value, str | Path)]
-        own_files.require_replaceable(
-            own_files.of_run(notebook, parameters, self.path.parent), texts
-        )
+        files = own_files.of_run(notebook, parameters, self.path.parent)
+        own_files.require_replaceable(files, texts)
+        own_files.set_aside(files, self.path.parent, notebook)
         self.path.parent.mkdir(parents=True, exist_ok=True)  # fails now, not after hours
         parameters = {"profile": profile, "seed": seed, "device": device, **parameters}
         versions = {"rgpr": rgpr.__version__, "python": platform.python_version()}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any, ClassVar, Self
@@ -12,9 +12,9 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from rgpr._core.arguments import choice, warn
+from rgpr._core.arguments import choice, positive, warn
 from rgpr._core.likelihoods import LIKELIHOODS
-from rgpr._core.outputs import Outputs
+from rgpr._core.outputs import Gaussian, Outputs, probit
 from rgpr._data import batches
 from rgpr._data.nested import Inputs
 from rgpr._data.schema import Schema, Signature
@@ -23,9 +23,10 @@ from rgpr._network.running import forward, placement, require_module, signature
 from rgpr._network.tracing import Trace
 from rgpr._storage.file import Entry
 from rgpr.posteriors import noise
-from rgpr.posteriors.diagnosis import Witnesses
 from rgpr.posteriors.intake import Intake
 from rgpr.posteriors.model import Answer, Model
+from rgpr.posteriors.scoring import Cached
+from rgpr.posteriors.witnesses import Witnesses, WorseThanNetworkError
 
 
 class BaseMethod(Model):
@@ -54,8 +55,6 @@ class BaseMethod(Model):
         True
     """
 
-    single_pass: bool = False
-    remedy: str | None = None  # for a posterior that is much worse than its network
     _CONTROLS: ClassVar[str | None] = None  # a random operation that the method takes over
     _LEARNS: ClassVar[bool] = False  # whether it has a `learn` of its own, and so needs `fit`
     _ARGUMENTS: ClassVar[tuple[str, ...]] = ("likelihood",)
@@ -64,7 +63,7 @@ class BaseMethod(Model):
     # Until the data have been seen:
     _fitted = False
     _noise_std: Tensor | None = None
-    _witnesses: Witnesses | None = None  # a few examples, during `fit` and `tune` alone
+    _witnesses: Witnesses | None = None  # during `fit` alone
 
     def __init_subclass__(cls) -> None:
         """Note whether the new method learns."""
@@ -140,10 +139,8 @@ class BaseMethod(Model):
             >>> [len(y) for x, y in rgpr.PointEstimate(network.eval()).examples(test)]
             [128, 128, 44]
         """
-        for x, y in self.intake.examples(data):
-            if self._witnesses is not None:
-                self._witnesses.note(x, y)
-            yield x, y
+        examples = self.intake.examples(data)
+        return examples if self._witnesses is None else self._witnesses.watch(examples)
 
     @property
     def mean_network(self) -> nn.Module | None:
@@ -213,18 +210,18 @@ class BaseMethod(Model):
         """The outputs whose largest is the predicted class, from one pass of `mean_network`."""
         return self.forward(x)
 
-    def plain_outputs(self, x: Inputs, outputs: Outputs) -> Tensor:
-        """The user's network's own outputs, given this method's for the same rows."""
-        return forward(self.network, x)
-
     def logit_factor(self) -> float | None:
         """The number by which the network's outputs become a Gaussian's mean, if there is one."""
         return None
 
+    def fit_before_tuning(self, data: batches.Data) -> None:
+        """`fit`, without the estimates that stand in for validation data until `tune`."""
+        with self._fitting(watched=False) as draft:
+            draft.learn(data)
+
     def moved_onto(self, intake: Intake, traced: Trace) -> Self:
         """This model, fitted to the last part of a network, for that whole network."""
         whole = copy.copy(self)
-        vars(whole).pop("remedy", None)
         (whole.network,), whole._schema = intake.networks, intake.schema
         whole._inspect(traced)
         whole._note_weights()
@@ -263,9 +260,12 @@ class BaseMethod(Model):
     def _tune(self, validation: batches.Data) -> None:
         self.require_ready("tune()")
         if self.likelihood == "regression":
-            parts = [(self.outputs(x, None, 0), y) for x, y in self.examples(validation)]
-            columns = zip(*((each.mean, each.variance, y) for each, y in parts), strict=True)
-            self._noise_std = self.intake.finite(noise.likeliest(*map(torch.cat, columns)))
+            parts = [(self.outputs(x, None, 0), y) for x, y in self.held_out(validation)]
+            outputs, targets = zip(*parts, strict=True)
+            no_noise = torch.zeros(())
+            cached = Cached.of(outputs, torch.cat(targets), no_noise)
+            self.intake.finite(cached.means)
+            _, self._noise_std = cached[cached.ordinary()].with_likeliest_noise(no_noise)
             self._tuned = True
 
     def _reads_once(self) -> bool:
@@ -273,25 +273,53 @@ class BaseMethod(Model):
         return not self._LEARNS
 
     @contextmanager
-    def _fitting(self) -> Iterator[Self]:
+    def _fitting(self, *, watched: bool = True) -> Iterator[Self]:
         with self._updating("Fitting") as draft:
             draft._schema = Schema(signature(self.network) if self._networks() else Signature())
-            with draft._compared_with_network(held_out=False):
-                yield draft
-                draft._fitted, draft._tuned = True, False
+            draft._witnesses = Witnesses() if watched else None
+            yield draft
+            witnesses, draft._witnesses = draft._witnesses, None
+            draft._fitted, draft._tuned = True, False
+            if witnesses is not None and witnesses.first:
+                draft._conclude(witnesses)
             draft._note_weights()
             if self._tuned:
                 warn(f"fit() has undone {type(self).__name__}'s tuning: call tune() again.")
 
-    @contextmanager
-    def _compared_with_network(self, *, held_out: bool) -> Iterator[None]:
-        """Warn if, after the block, a classifier is much worse than its network."""
-        if self.remedy and self.likelihood == "classification":
-            self._witnesses = Witnesses()
-        yield
-        witnesses, self._witnesses = self._witnesses, None
-        if witnesses is not None:
-            witnesses.judge(self, held_out=held_out)
+    def _conclude(self, witnesses: Witnesses) -> None:
+        """Remember the training rows, and widen a noise that was measured on them."""
+        self._seen = witnesses.seen
+        if self._noise_std is not None and self.likelihood == "regression" and self._networks():
+            size = sum(each.numel() for each in self.network.parameters())
+            self._noise_std = witnesses.sample.noise(self._noise_std, size)
+
+    def _fit_by_training(
+        self, train: Callable[[Self, float], None], lr: float | None, rates: list[float]
+    ) -> None:
+        """Train at the rate `lr`, or else at the first of `rates` that does the network no harm."""
+        for rate in rates if lr is None else [positive("lr", lr)]:
+            try:
+                with self._fitting() as draft:
+                    train(draft, rate)
+                    if lr is None and self.likelihood == "classification":
+                        draft._require_as_good_as_network()
+                return
+            except (FloatingPointError, WorseThanNetworkError):
+                if lr is not None or rate == rates[-1]:
+                    raise
+
+    def _require_as_good_as_network(self) -> None:
+        assert self._witnesses is not None
+        if self._networks() and (
+            problem := self._witnesses.shortcoming(
+                lambda x: probit(self.outputs(x, None, 0)),
+                lambda x: probit(Gaussian(forward(self.network, x))),
+            )
+        ):
+            raise WorseThanNetworkError(
+                f"{type(self).__name__} came out much worse than its network: {problem}. Use other "
+                "settings or another base method. To keep it all the same, pass an lr of your own."
+            )
 
     def _inspect(self, traced: Trace) -> None:
         traced.require_repeatable(self._CONTROLS)

@@ -9,6 +9,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
@@ -22,6 +23,7 @@ from rgpr._core.outputs import Outputs, monte_carlo, probit
 from rgpr._core.precision import result, widening
 from rgpr._data import batches, nested
 from rgpr._data.nested import Inputs
+from rgpr._data.seen import Seen
 from rgpr._network.fingerprint import Fingerprint
 from rgpr._network.modes import Evaluating
 from rgpr._network.module import Shipped
@@ -32,6 +34,7 @@ from rgpr.posteriors.intake import Intake
 from rgpr.prediction import UNCALIBRATED, Prediction, doubt, joined, misfit
 
 _ONE_AT_A_TIME = threading.RLock()  # for models that may not be safe in threads
+_FEWEST_SAVED = 4  # distinct training rows, of which a file holds the mean and the spread
 _REVISIONS = itertools.count(1)
 _NEEDS_FENCE = "That takes the fence of radial taps: use rgpr.fit, or RGPR(base, taps='radial')."
 _NO_GRADIENT = "predict() has no gradient. For one, call model.module()"
@@ -52,14 +55,18 @@ class Model(ABC):
     """The interface of base methods and of RGPR."""
 
     likelihood: str
+    single_pass: bool = False
     thread_safe: bool = False
     # The attributes that `save` stores. Their names are part of the file format.
     _ARGUMENTS: ClassVar[tuple[str, ...]] = ()  # passed to the constructor when loading
-    _STATE: ClassVar[tuple[str, ...]] = ("_tuned", "_calibration")  # set afterwards
+    _STATE: ClassVar[tuple[str, ...]] = ("_tuned", "_calibration", "_calibrated_for")  # set later
     _tuned = False
     _fingerprints: tuple[Fingerprint, ...] = ()  # of `_relied_on`, when the model was fitted
     _calibration: Constants | None = None
     _calibrated_at: object = None  # the `settings` for which it holds
+    _calibrated_for: list[Any] | None = None  # the link and the samples, if they are known
+    _seen: Seen | None = None  # the training rows, unless the model was loaded from a file
+    _DETECTS: ClassVar[bool] = False  # whether its novelty is sure to be high far from the data
     _noise: Constants | None = None  # of a regression, in the copy that becomes a module
     _revision = 0  # changes with every fit and every tuning
 
@@ -111,12 +118,12 @@ class Model(ABC):
         """Make `p_value`, `sets` and `interval` hold their levels, by split conformal prediction.
 
         The levels hold on average over inputs that come from the same source as `held_out`. Do this
-        last: any later change of the model undoes it.
+        last: any later change of the model undoes it. A base method alone gets no p-values.
 
         Args:
             held_out: Inliers with targets, which no training, fitting or tuning has seen. A level
-                of 90 % needs 9 rows, and 1,000 make it exact to about a point.
-            link: As you will give it to `predict`.
+                of 90 % needs 9 rows and a p-value 19, and 1,000 make them exact to about a point.
+            link: The one with which `predict` is to give decisions.
             samples: Likewise.
 
         Examples:
@@ -126,8 +133,8 @@ class Model(ABC):
             torch.Size([300])
         """
         self._require_current("calibrate()")
-        found, targets = self.predict_examples(held_out, link, samples)
-        self.calibrate_on(found, targets)
+        found, targets = self._predict_examples(self.held_out(held_out), link, samples)
+        self.calibrate_on(found, targets, link, samples)
         return self
 
     def distance(self, x: batches.Data) -> Tensor:
@@ -152,10 +159,10 @@ class Model(ABC):
         self._require_current("module()")
         with Evaluating(*self.intake.networks):
             slim, network, device = self.for_shipping()
-            held_out = self._held_out()
-            slim._calibration = (
-                None if isinstance(held_out, str) else Constants({"novelty": held_out["novelty"]})
-            )
+            scores = self._decisions(self._drawing("probit", None))
+            slim._calibration = slim._seen = None
+            if not isinstance(scores, str) and "novelty" in scores:
+                slim._calibration = Constants({"novelty": scores["novelty"]})
             slim._noise = None if self.noise_std is None else Constants({"noise": self.noise_std})
             return Shipped(slim._module_outputs, network, device)
 
@@ -163,12 +170,18 @@ class Model(ABC):
         """Write the fitted model, without the network, to a safetensors file for `rgpr.load`.
 
         Args:
-            path: The file. If the write fails, one that is there already is kept.
+            path: The file. One that is there already is replaced only if it is a saved model, and
+                only once the new one is whole.
 
         Examples:
-            >>> model.save("model.safetensors")
+            >>> model.save("uncertainty.safetensors")
         """
         self._require_current("save()")
+        if any(len(seen) < _FEWEST_SAVED for seen in self.training_rows()):
+            raise ValueError(
+                f"The model was fitted on fewer than {_FEWEST_SAVED} distinct rows, so its file "
+                "would give them away: fit it on more."
+            )
         file.write(path, self.entry(), [Fingerprint.of(each) for each in self.intake.networks])
 
     @abstractmethod
@@ -208,7 +221,7 @@ class Model(ABC):
         seed = count("seed", seed, minimum=0)
         generator = torch.Generator().manual_seed(seed) if sampling else None
         if stale := self.staleness(thorough=False):
-            warn(f"{stale}, so its predictions are wrong: fit it again.")
+            raise _outdated(stale, "predict()")
         intake, parts = self.intake, []
         with (
             nullcontext() if self.thread_safe else _ONE_AT_A_TIME,
@@ -218,26 +231,36 @@ class Model(ABC):
             for x in inputs:
                 rows = x if len(x) else intake.accept(intake.stand_in(x))
                 parts.append(self._predict_batch(intake.sent(rows), samples, seed, generator))
-            found = joined(parts)
+            scores = self._decisions(self._drawing(link, samples))
+            found = replace(joined(parts), _calibration=scores)
         return found if len(x) else found[:0]
 
-    def predict_examples(
-        self, data: batches.Data, link: str = "probit", samples: int | None = None
-    ) -> tuple[Prediction, Tensor]:
+    def predict_examples(self, data: batches.Data) -> tuple[Prediction, Tensor]:
         """The prediction and the targets, from one reading, so that a loader may shuffle."""
-        targets = []
+        return self._predict_examples(self.intake.examples(data), "probit", None)
 
-        def inputs() -> Iterator[Inputs]:
-            for x, y in self.intake.examples(data):
-                targets.append(y)
-                yield x
+    def training_rows(self) -> list[Seen]:
+        """Those that the model and its parts were fitted on."""
+        return [] if self._seen is None else [self._seen]
 
-        return self.predict_on(inputs(), link, samples), torch.cat(targets)
+    def held_out(self, data: batches.Data) -> Iterator[tuple[Inputs, Tensor]]:
+        """Checked examples for tuning or calibration, which must not be training rows."""
+        examples = self.intake.examples(data)
+        for seen in self.training_rows():
+            examples = seen.new(examples)
+        return examples
 
-    def calibrate_on(self, prediction: Prediction, targets: Tensor) -> None:
+    def calibrate_on(
+        self,
+        prediction: Prediction,
+        targets: Tensor,
+        link: str = "probit",
+        samples: int | None = None,
+    ) -> None:
         """`calibrate`, given the prediction for the held-out rows."""
-        self._calibration = conformal.calibration(prediction.novelty, misfit(prediction, targets))
-        self._calibrated_at = self.settings()
+        novelty = prediction.novelty if self._DETECTS else None
+        self._calibration = conformal.calibration(novelty, misfit(prediction, targets))
+        self._calibrated_at, self._calibrated_for = self.settings(), self._drawing(link, samples)
         self._note_weights()
 
     def settings(self) -> object:
@@ -261,7 +284,7 @@ class Model(ABC):
             )
         arguments = {key: getattr(self, key) for key in self._ARGUMENTS}
         state = {key: getattr(self, key) for key in self._STATE}
-        state["_calibration"] = None if isinstance(self._held_out(), str) else self._calibration
+        state["_calibration"] = None if isinstance(self._decisions(), str) else self._calibration
         return file.Entry(name=name, arguments=arguments, state=state, base=None)
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -279,12 +302,33 @@ class Model(ABC):
     def _relied_on(self) -> list[nn.Module]:
         """The networks for whose present weights the fitted state holds."""
 
-    def _held_out(self) -> Constants | str:
-        """The calibration, or else how to get one."""
+    def _predict_examples(
+        self, examples: Iterable[tuple[Inputs, Tensor]], link: str, samples: int | None
+    ) -> tuple[Prediction, Tensor]:
+        targets = []
+
+        def inputs() -> Iterator[Inputs]:
+            for x, y in examples:
+                targets.append(y)
+                yield x
+
+        return self.predict_on(inputs(), link, samples), torch.cat(targets)
+
+    def _drawing(self, link: str, samples: int | None) -> list[Any]:
+        """These two arguments of `predict`, as far as they change the scores."""
+        link = link if self.likelihood == "classification" else "probit"
+        drawn = samples is not None and (link == "mc" or not self.single_pass)
+        return [link, count("samples", samples) if drawn else None]
+
+    def _decisions(self, drawing: list[Any] | None = None) -> Constants | str:
+        """The calibration, if it holds for predictions made in that way, or how to get one."""
         if self._calibration is None:
             return UNCALIBRATED
         if self._calibrated_at != self.settings():
             return f"the model has changed since it was calibrated, so {UNCALIBRATED}"
+        if drawing and self._calibrated_for and drawing != self._calibrated_for:
+            link, samples = self._calibrated_for
+            return f"the model was calibrated with {link=} and {samples=}, so predict with those"
         return self._calibration
 
     def _predict_batch(
@@ -317,7 +361,7 @@ class Model(ABC):
         noise = None if self.noise_std is None else self.noise_std.clone()
         information = (Information(outputs, answer.added, noise),)
         columns = mean.contiguous(), variance.contiguous(), residual.contiguous()
-        return Prediction(*columns, probs, noise, by_tap, novelty, self._held_out(), information)
+        return Prediction(*columns, probs, noise, by_tap, novelty, _information=information)
 
     def _module_outputs(self, x: Inputs) -> dict[str, Tensor]:
         """The same arithmetic for the module, which reaches the limit without a branch."""
@@ -355,4 +399,8 @@ class Model(ABC):
     def _require_current(self, action: str) -> None:
         self.require_ready(action)
         if stale := self.staleness(thorough=True):
-            raise RuntimeError(f"{stale}. Before {action}, fit it again or restore those weights.")
+            raise _outdated(stale, action)
+
+
+def _outdated(cause: str, action: str) -> RuntimeError:
+    return RuntimeError(f"{cause}. Before {action}, fit it again or restore those weights.")

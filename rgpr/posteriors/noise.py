@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from rgpr._data import wild
 from rgpr._data.moments import Moments
 
 _SHARES = torch.logspace(-1, 0, 101, dtype=torch.float64)  # of the residuals' size
@@ -15,19 +16,34 @@ _SHARES = torch.logspace(-1, 0, 101, dtype=torch.float64)  # of the residuals' s
 class Residuals:
     """What one pass over (predicted, true) values shows, for each output.
 
+    A wild error, as from a mistyped target, counts as much as the largest ordinary one.
+
     Attributes:
         size: The root mean square error; never quite zero.
         units: The targets' standard deviation.
     """
 
     def __init__(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
-        squares, targets = torch.zeros((), dtype=torch.float64), Moments()
+        errors, targets, rows = Moments(), Moments(), 0
+
+        def add(both: Tensor) -> None:
+            if both.shape[1]:
+                errors.add(both[1])
+                targets.add(both.sum(dim=0))
+
+        largest = None  # the predictions and the errors, (2, n, outputs), that may turn out wild
         for mean, y in pairs:
-            squares = squares + (y - mean.cpu()).square().sum(dim=0)
-            targets.add(y)
+            both, rows = torch.stack([mean.cpu().double(), y - mean.cpu()]), rows + len(y)
+            both = both if largest is None else torch.cat([largest, both], dim=1)
+            order = both[1].abs().argsort(dim=0, descending=True)
+            largest, rest = both.gather(1, order.expand_as(both)).tensor_split([wild.MOST + 1], 1)
+            add(rest)
+        assert largest is not None
+        limit = wild.ceiling(largest[1].abs(), rows=rows)
+        add(torch.stack([largest[0], largest[1].clamp(-limit, limit)]))
         least = 1e-6 * targets.mean.hypot(targets.variance.sqrt())
-        self.size = (squares / targets.rows).sqrt().maximum(least.where(least > 0, 1e-12))
-        self.units = targets.spread
+        size = errors.mean.hypot(errors.variance.sqrt())
+        self.size, self.units = size.maximum(least.where(least > 0, 1e-12)), targets.spread
 
 
 def likeliest(mean: Tensor, variance: Tensor, targets: Tensor) -> Tensor:

@@ -12,7 +12,10 @@ from torch import Tensor
 from rgpr._core.arguments import warn
 from rgpr._core.likelihoods import class_logits, gaussian_nll
 from rgpr._core.outputs import Outputs, for_probit, log_probit
+from rgpr._data import wild
 from rgpr.posteriors import noise
+
+_TEMPERATURE_PRIOR = 0.5  # the standard deviation of its logarithm
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,21 @@ class Cached:
         means, variances = zip(*pairs, strict=True)
         return cls(torch.cat(means, dim=1), torch.cat(variances), targets)
 
+    def __getitem__(self, rows: Tensor) -> Cached:
+        """Some of the rows."""
+        targets = None if self.targets is None else self.targets[rows]
+        return Cached(self.means[:, rows], self.variance[rows], targets)
+
+    def ordinary(self) -> Tensor:
+        """False for the few rows whose error, or whose logits, are wild enough to decide a mean."""
+        assert self.targets is not None
+        mean = self.means.mean(dim=0)
+        if self.targets.is_floating_point():
+            sizes = (self.targets - mean).abs()
+        else:
+            sizes = class_logits(mean).std(dim=1, keepdim=True)
+        return ~(sizes > wild.ceiling(sizes)).any(dim=1)
+
     def with_likeliest_noise(self, noise_std: Tensor | None) -> tuple[Cached, Tensor | None]:
         """For a regression with this `noise_std`: the same with the best noise, and that noise."""
         if noise_std is None or self.targets is None:
@@ -49,32 +67,30 @@ class Cached:
         """With the logits divided by `temperature`."""
         return Cached(self.means / temperature, self.variance / temperature**2, self.targets)
 
-    def best_temperature(self) -> float:
-        """The one between 0.01 and 100 with the least NLL; 1 if that would drive it to zero."""
+    def best_temperature(self) -> tuple[float, float]:
+        """The most probable temperature, and its loss: the NLL, with each row's share of a prior.
+
+        The prior says that the temperature is probably between 1/3 and 3. That decides only where
+        the rows say little: without a mistake among them, the NLL alone would drive it to zero.
+        """
         from scipy.optimize import minimize_scalar
 
-        if self._is_faultless():
-            return 1.0
-        bounds = math.log(0.01), math.log(100)
-        best = minimize_scalar(lambda log: self.tempered(math.exp(log)).nll().item(), bounds=bounds)
-        return math.exp(best.x)
+        def loss(log: float) -> float:
+            surprise = (log / _TEMPERATURE_PRIOR) ** 2 / 2
+            return self.tempered(math.exp(log)).nll().item() + surprise / len(self.variance)
 
-    def warn_of(self, temperature: float) -> None:
-        """Say if the best temperature cannot be trusted."""
-        if self._is_faultless():
+        best = minimize_scalar(loss, bounds=(math.log(1e-6), math.log(1e6)))
+        return math.exp(best.x), float(best.fun)
+
+    def check_labels(self) -> None:
+        """Warn if the true classes get lower logits than the others do, beyond what chance does."""
+        assert self.targets is not None
+        logits = class_logits(self.means.mean(dim=0))
+        lead = logits.gather(1, self.targets[:, None])[:, 0] - logits.mean(dim=1)
+        if len(lead) > 1 and lead.mean() < -3 * lead.std() / len(lead) ** 0.5:
             warn(
-                "The network makes no mistake on these data, so their NLL would drive the "
-                "temperature to zero. It stays 1: fit on more, held-out data."
-            )
-        elif temperature > 99:
-            warn(
-                "The temperature has reached its upper bound of 100. Either the labels are "
-                "numbered otherwise than in training, or the logits are huge: check both."
-            )
-        elif temperature < 0.0101:
-            warn(
-                "The temperature has reached its lower bound of 0.01, so the model stays "
-                "underconfident. Scale the network's logits up, and fit on more data."
+                "The network does worse than chance on the validation rows. Are their labels "
+                "numbered as in training?"
             )
 
     def log_probs(self, residual: Tensor | None = None) -> Tensor:
@@ -96,10 +112,6 @@ class Cached:
             return (ratio - 1 - ratio.log()).sum(dim=1).mean() / 2
         own = self.log_probs()
         return (own.exp() * (own - self.log_probs(residual))).sum(dim=1).mean()
-
-    def _is_faultless(self) -> bool:
-        assert self.targets is not None
-        return bool((class_logits(self.means[0]).argmax(dim=1) == self.targets).all())
 
     def _total(self, residual: Tensor | None) -> Tensor:
         return self.variance if residual is None else self.variance + residual

@@ -52,7 +52,6 @@ class SWAG(BaseMethod):
 
     _built: tuple[nn.Module, list[dict[str, Tensor]]] | None  # see `_materialised`
     thread_safe = True
-    remedy = "the posterior is too wide. Lower scale or lr"
     _ARGUMENTS = ("likelihood", "rank", "scale", "samples", "seed")
     _STATE = (
         *BaseMethod._STATE,
@@ -116,7 +115,7 @@ class SWAG(BaseMethod):
         self,
         data: batches.Data,
         epochs: int | None = None,
-        lr: float = 0.01,
+        lr: float | None = None,
         *,
         snapshots_per_epoch: int = 1,
         weight_decay: float = 5e-4,
@@ -130,6 +129,8 @@ class SWAG(BaseMethod):
             epochs: Of SGD with momentum 0.9 on a copy of the network. By default 20, or none if
                 you have collected snapshots. Training starts a new set of snapshots.
             lr: The constant rate. Steps are as if targets and table columns were standardised.
+                None takes 0.01, or if that leaves the model much worse than its network, 0.001
+                and then 0.0001.
             snapshots_per_epoch: Taken at even intervals.
             weight_decay: Of SGD.
             batch_size: For training and for the statistics.
@@ -141,13 +142,14 @@ class SWAG(BaseMethod):
             True
         """
         epochs = count("epochs", (0 if self._collected else 20) if epochs is None else epochs, 0)
-        sgd = {"lr": positive("lr", lr), "momentum": 0.9}
-        sgd["weight_decay"] = positive("weight_decay", weight_decay, or_zero=True)
+        decay = positive("weight_decay", weight_decay, or_zero=True)
         count("snapshots_per_epoch", snapshots_per_epoch)
         if statistics_batches is not None:
             count("statistics_batches", statistics_batches)
         data = batches.repeatable(data)
-        with self._fitting() as draft:
+
+        def train(draft: Self, rate: float) -> None:
+            sgd = {"lr": rate, "momentum": 0.9, "weight_decay": decay}
             targets = Moments()
             for x, y in draft.examples(data):  # bad data are refused before any training
                 draft._columns.note(x)
@@ -158,6 +160,8 @@ class SWAG(BaseMethod):
             draft._refit_statistics(data, batch_size, statistics_batches)
             if self.likelihood == "regression":
                 draft.learn(data)
+
+        self._fit_by_training(train, lr, [0.01, 0.001, 0.0001] if epochs else [0.01])
         return self
 
     def outputs(self, x: Inputs, samples: int | None, seed: int) -> Samples:

@@ -11,6 +11,7 @@ from rgpr._data import batches
 from rgpr._data.nested import Inputs
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.scoring import Cached
+from rgpr.posteriors.witnesses import Witnesses
 
 
 class TemperatureScaling(BaseMethod):
@@ -22,7 +23,7 @@ class TemperatureScaling(BaseMethod):
         network: A trained classifier that returns logits.
 
     Attributes:
-        temperature: That number, between 0.01 and 100.
+        temperature: That number. A weak prior keeps it near 1 if the rows are few or faultless.
 
     Examples:
         >>> base = rgpr.TemperatureScaling(network).fit(validation)
@@ -44,8 +45,8 @@ class TemperatureScaling(BaseMethod):
         logits, labels = (torch.cat(column) for column in zip(*pairs, strict=True))
         logits = self.intake.finite(logits)
         cached = Cached(logits[None], torch.zeros_like(logits), labels)
-        self.temperature = cached.best_temperature()
-        cached.warn_of(self.temperature)
+        cached.check_labels()
+        self.temperature, _ = cached[cached.ordinary()].best_temperature()
 
     def outputs(self, x: Inputs, samples: int | None, seed: int) -> Gaussian:
         """The scaled logits, with zero variance."""
@@ -61,6 +62,9 @@ class TemperatureScaling(BaseMethod):
 
     def _tune(self, validation: batches.Data) -> None:
         self.fit(validation)
+
+    def _conclude(self, witnesses: Witnesses) -> None:
+        """Its rows were held out, so they may serve again for tuning."""
 
     def _reads_once(self) -> bool:
         return True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any, Self, cast
@@ -18,14 +18,15 @@ from rgpr._core.precision import MODE, result, widening
 from rgpr._data import batches
 from rgpr._data.nested import Inputs
 from rgpr._data.padding import Rule
+from rgpr._data.seen import Seen
 from rgpr._network.hooks import Site
 from rgpr._storage.file import Entry
 from rgpr.posteriors.base import BaseMethod
-from rgpr.posteriors.diagnosis import Comparison
 from rgpr.posteriors.intake import Intake
 from rgpr.posteriors.model import Answer, Model
 from rgpr.residual import certificate, options, radial_tuning, tuning
 from rgpr.residual.outliers import Outliers
+from rgpr.residual.screening import screened_inputs
 from rgpr.residual.spaces import SPACES
 from rgpr.residual.spaces.radial import Radial
 from rgpr.residual.taps import Plan, Tap, plan
@@ -47,7 +48,7 @@ class RGPR(Model):
             an MLP. Token ids are never tapped. After `fit` it shows the choice.
         variance: σ², as one number or one per tap. "auto" gives the taps equal shares that add,
             on average over the fitted data, 0.1 to the logit variance; in regression 2 % of
-            each output's variance under the base, or 1 % of its noise variance if it has none.
+            each output's variance under the base, and at least 1 % of its noise variance.
         taps: What the kernel sees: "standardized" activations as in the paper's experiments,
             "raw" ones as in its formulas, or one of this project's extensions: "whitened" ones, or
             the one distance of "radial", which `rgpr.fit` uses. That has a single σ².
@@ -59,6 +60,7 @@ class RGPR(Model):
         0.33
     """
 
+    _DETECTS = True
     _ARGUMENTS = ("taps",)
     _STATE = (*Model._STATE, "_given_layers", "_given_variance", "_variances", "_shares", "_scales")
     _plan: Plan | None = None
@@ -80,6 +82,7 @@ class RGPR(Model):
                 "in rgpr.LastLayerLaplace(network).fit(train), or use rgpr.from_laplace."
             )
         self.base, self.likelihood, self.thread_safe = base, base.likelihood, base.thread_safe
+        self.single_pass = base.single_pass
         self.taps = choice("taps", taps, SPACES)
         self._given_layers = options.checked_layers(layers)
         self._given_variance = options.checked_variance(variance)
@@ -135,13 +138,14 @@ class RGPR(Model):
             draft._plan = plan(self.base.mean_network, first, self._given_layers)
             variances = None if isinstance(given, str) else draft._per_tap(given)
             learner = Learner(draft._plan, SPACES[self.taps], self.base)
-            for x in chain([first], inputs):
+            draft._seen = Seen()
+            for x in screened_inputs(chain([first], inputs), draft._plan, draft._seen):
                 learner.add(x)
             del first, x
             draft._constants, draft._scales = learner.constants(), None
             if radial:  # on a scale that `tune` will correct, since training rows look too familiar
                 term = draft._unit_term()
-                parts = [draft._outputs_and_kernels(term, x, 0) for x in intake.inputs(data)]
+                parts = [draft._outputs_and_kernels(term, x, 0) for x in draft._screened(data)]
                 draft._scale_radial(draft._tapped(parts, None), variances)
             else:
                 draft._set_variances(
@@ -198,15 +202,12 @@ class RGPR(Model):
         validation = validation if maker is None else batches.repeatable(validation)
         with self._updating("Tuning") as draft:
             intake, term = self.intake, self._unit_term()
-            comparison = Comparison(self.base) if self.base.remedy and not regression else None
             parts, labels = [], []
-            for x, y in intake.examples(validation):
+            for x, y in self.held_out(validation):
                 parts.append(self._outputs_and_kernels(term, x, seed))
                 labels.append(y)
                 if maker is not None:
                     maker.observe(x)
-                if comparison is not None:
-                    comparison.add(x, parts[-1][0], y)
             inliers, far = self._tapped(parts, torch.cat(labels)), None
             if name != "nll":
                 again = (x for x, _ in intake.examples(validation))
@@ -219,8 +220,6 @@ class RGPR(Model):
                 found = tuning.tuned(name, inliers, far, weight, size, nll_tolerance)
                 draft._set_variances(found, inliers.shares if regression else None)
             draft._tuned = True
-            if comparison is not None:  # the guard holds RGPR to its base, which may itself be poor
-                comparison.judge(held_out=True)
         return self
 
     def distance(self, x: batches.Data) -> Tensor:
@@ -316,11 +315,18 @@ class RGPR(Model):
         self._set_variances(state["_variances"], self._shares)
         self._note_weights()
 
-    def adopt(self, taps: Plan, constants: list[Constants], inliers: tuning.Tapped) -> Radial:
+    def adopt(
+        self, taps: Plan, constants: list[Constants], seen: Seen, inliers: tuning.Tapped
+    ) -> Radial:
         """Take radial statistics that were gathered elsewhere, and tune on these inliers."""
         self._plan, self._constants, self._tuned = taps, constants, True
+        self._seen = seen
         self._note_weights()
         return self._scale_radial(inliers, None, 0.01)
+
+    def training_rows(self) -> list[Seen]:
+        """The taps' and the base's."""
+        return [*super().training_rows(), *self.base.training_rows()]
 
     def settings(self) -> object:
         """σ² can be assigned, and the base can change."""
@@ -382,11 +388,15 @@ class RGPR(Model):
         space = SPACES[self.taps](self._plan.taps, self._constants, variances, **more)
         return Term(self._plan, space, shares)
 
+    def _screened(self, data: batches.Data) -> Iterator[Inputs]:
+        assert self._plan is not None
+        return screened_inputs(self.intake.inputs(data), self._plan, Seen())
+
     def _automatic(self, data: batches.Data) -> tuple[Tensor, Tensor | None]:
         """The variances that "auto" stands for, and each output's share of the residual."""
         kernels = variance = torch.zeros(())
         term, rows = self._unit_term(), 0
-        for x in self.intake.inputs(data):
+        for x in self._screened(data):
             if self.likelihood == "regression":
                 outputs, values = self._outputs_and_kernels(term, x, 0)
                 variance = variance + outputs.variance.sum(dim=0)
@@ -397,7 +407,7 @@ class RGPR(Model):
         if self.likelihood == "classification":
             return tuning.equal_shares(kernels, 0.1), None
         noise = 0.0 if self.noise_std is None else self.noise_std.square()
-        sizes = (0.02 * variance / rows).where(variance > 0, 0.01 * noise)
+        sizes = (0.02 * variance / rows).clamp(min=0.01 * noise)
         shares = (sizes / sizes.mean()).nan_to_num(1)
         return tuning.equal_shares(kernels, sizes.mean().item()), shares
 

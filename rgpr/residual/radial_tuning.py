@@ -10,11 +10,13 @@ from torch import Tensor
 
 from rgpr import kernels
 from rgpr._core.constants import Constants
+from rgpr._data.seen import first_copies
 from rgpr.posteriors.scoring import Cached
 from rgpr.residual.spaces.radial import Measures, Radial, evidence
 from rgpr.residual.tuning import Tapped
 
 _FENCE = 1e6  # a classifier's σ_f²
+_STRAIGHT = 1e6  # an s so large that s·asinh(u/s) is u
 _SHARE = 0.05  # of a classifier's NLL, that σ² may cost at most
 
 
@@ -29,8 +31,11 @@ def tuned(
         regression: Or else a classifier.
         tolerance: By how much the NLL may rise, in nats.
     """
-    outputs, measures = inliers.outputs, space([0.0]).split(inliers.kernels)
-    scales = _scales(measures, outputs, regression)
+    unscaled = space([0.0])
+    outputs, measures = inliers.outputs, unscaled.split(inliers.kernels)
+    once = first_copies(inliers.kernels)  # or one much repeated row would be the median
+    scales = _scales(unscaled.split(inliers.kernels[once]), outputs[once], regression)
+    scales = Constants(scales | _driver(scales, unscaled.last_direction, regression))
     fenced, whole = (space([v], scales).scored(measures, None).residual for v in (0.0, 1.0))
     fenced, kernel = fenced * inliers.shares, (whole - fenced).clamp(min=0) * inliers.shares
     if tolerance is not None:
@@ -62,6 +67,19 @@ def _scales(measures: Measures, outputs: Cached, regression: bool) -> Constants:
     return Constants(found | {"fence_gain": mean.new_tensor([kernels.gain(fence, 1)])})
 
 
+def _driver(scales: Constants, last: int, regression: bool) -> dict[str, Tensor]:
+    """The weights and the shift of u/s, and s: what drives the variance near the data.
+
+    A classifier's early taps notice noise that its later layers shrug off, so u is the features'
+    distance alone. A regression's u is the mean z of all taps, and s = 1 keeps its growth gentle.
+    """
+    weights, shift = scales["z_weights"], scales["z_shift"]
+    if regression:
+        return {"u_weights": weights, "u_shift": shift, "s": torch.ones_like(shift)}
+    weights = torch.zeros_like(weights).index_fill(0, torch.tensor(last), 1 / _STRAIGHT)
+    return {"u_weights": weights, "u_shift": 0 * shift, "s": torch.full_like(shift, _STRAIGHT)}
+
+
 def _largest_variance(outputs: Cached, fenced: Tensor, kernel: Tensor, tolerance: float) -> float:
     """The σ² at which the NLL first rises by `tolerance`, or by 5 % of a classifier's.
 
@@ -75,7 +93,7 @@ def _largest_variance(outputs: Cached, fenced: Tensor, kernel: Tensor, tolerance
         tolerance: In nats.
     """
     assert outputs.targets is not None
-    plain, regression = outputs.nll().item(), outputs.targets.is_floating_point()
+    plain, regression = outputs.nll(fenced).item(), outputs.targets.is_floating_point()
     limit = plain + (tolerance if regression else min(tolerance, _SHARE * plain))
     unit = outputs.variance.mean().item() if regression else 1.0
 

@@ -32,11 +32,13 @@ class Tapped(NamedTuple):
     def of(
         cls, parts: list[tuple[Outputs, Tensor]], targets: Tensor | None, noise_std: Tensor | None
     ) -> Tapped:
-        """Join the outputs and the kernels of successive batches."""
-        outputs, kernels = zip(*parts, strict=True)
-        cached = Cached.of(outputs, targets, noise_std)
+        """Join the outputs and the kernels of successive batches, without wild examples."""
+        outputs, each = zip(*parts, strict=True)
+        cached, kernels = Cached.of(outputs, targets, noise_std), torch.cat(each)
+        if targets is not None:
+            cached, kernels = cached[(rows := cached.ordinary())], kernels[rows]
         sizes = torch.ones(1).double() if noise_std is None else cached.variance.mean(dim=0)
-        return cls(cached, torch.cat(kernels), sizes / sizes.mean())
+        return cls(cached, kernels, sizes / sizes.mean())
 
     def residual(self, variances: Tensor) -> Tensor:
         """What these σ² add to each output, (n, outputs) or (n, 1)."""

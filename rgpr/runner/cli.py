@@ -139,7 +139,7 @@ def _sweep(options: argparse.Namespace) -> bool:
         entries = [(catalogue.find(options.notebook), {})]
     jobs = grid.jobs([(n, {**own, **flags}) for n, own in entries], here=not options.scheduler)
     if options.dry_run:
-        print(*sweep.missing(jobs, SweepFolder(options.out)), sep="\n")
+        print(*sweep.plan(jobs, SweepFolder(options.out))[0], sep="\n")
         return True
     return sweep.sweep(jobs, options.out, scheduler=options.scheduler, **limits)
 

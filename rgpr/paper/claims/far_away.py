@@ -110,7 +110,7 @@ def _table_5(run: Measured) -> Finding:
 
 
 def _automatic(run: Measured) -> Finding:
-    ours, table = _growth(run, "std in", "RGPR, auto")
+    ours, table = _growth(run, "std in, with noise", "RGPR, auto")
     return finding(MET, (ours <= 1.03).all(), table)
 
 
@@ -195,7 +195,8 @@ CLAIMS = [
         "Automatic variance in regression",
         "uci_regression",
         "The default σ² leaves the error bars on the data alone, in any units.",
-        'With variance="auto", every base\'s error bar on the test set grows by at most 3 %.',
+        'With variance="auto", every base\'s error bar on the test set, with its noise, grows by '
+        "at most 3 %.",
         _automatic,
     ),
 ]

@@ -13,8 +13,10 @@ from torch import Tensor
 
 from rgpr._core.arguments import choice
 from rgpr.paper.data import sources
+from rgpr.recipe import FEWEST_ROWS
 
 Pair = tuple[Tensor, Tensor]
+FEWEST_OWN = 50  # rows or images of a user's own data
 
 TITLES = {
     "mnist": "MNIST",
@@ -79,6 +81,20 @@ def _fingerprint(pair: Pair) -> str:
 def validation_size(held_out: int) -> int:
     """How many of the first held-out rows are for validation; the rest are the test set."""
     return min(2000, held_out // 3)
+
+
+def held_out_sizes(rows: int, what: str) -> tuple[int, int]:
+    """How many of a user's own examples validate and how many test; the others train.
+
+    That is a fifth each, up to 10,000. Small data give more for validation, as `rgpr.fit` needs.
+    """
+    if rows < FEWEST_OWN:
+        raise ValueError(
+            f"there are {rows} {what}, and at least {FEWEST_OWN} are needed, since {FEWEST_ROWS} "
+            "must be held out of training for decisions at a level of 95 %."
+        )
+    validation = max(min(rows // 5, 10_000), min(3 * rows // 8, 38), FEWEST_ROWS)
+    return validation, min(rows // 5, (rows - validation) // 3, 10_000)
 
 
 def _split(name: str, title: str, train: Pair, held_out: Pair) -> Splits:

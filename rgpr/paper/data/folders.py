@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,11 +17,17 @@ from torch.utils.data import Dataset, Subset
 
 from rgpr._core.arguments import warn
 from rgpr.experiments import environment
-from rgpr.paper.data import pictures, sources
+from rgpr.paper.data import datasets, pictures, sources
+from rgpr.recipe import FEWEST_ROWS
 
 Transform = Callable[[Image.Image], Tensor]
 Images = Dataset[tuple[Tensor, int]]
 _NOTES = (".txt", ".md", ".csv", ".json", ".xml", ".yaml", ".db", ".ini")  # kept beside images
+_PARTS = {  # what people call the folders of a data set that is split already
+    "train": "train|training",
+    "validation": "val|valid|validation|dev",
+    "test": "test|testing|eval",
+}
 _UNKNOWN = "their kind is not known as an image's. Convert any images among them to PNG or JPEG"
 
 
@@ -87,38 +94,75 @@ def unlabelled(folder: str | os.PathLike[str], transform: Transform) -> _Files:
 def labelled(
     folder: str | os.PathLike[str], transform: Transform, seed: int
 ) -> tuple[list[str], list[Images]]:
-    """The classes of a folder with one subfolder each, and a 60/20/20 split of every class."""
-    root = Path(folder).expanduser()
+    """The classes of a folder with one subfolder each, and images to train, validate and test.
+
+    If it is split already, into folders such as train and test, those parts are kept. Whatever
+    they lack for validation or testing is drawn from the training images, in each class alike.
+    """
+    found = {part: _by_class(path) for part, path in _parts(Path(folder).expanduser()).items()}
+    classes = list(found["train"])
+    if len(classes) < 2 or min(map(len, found["train"].values())) < 5:
+        counts = {name: len(paths) for name, paths in found["train"].items()}
+        raise ValueError(
+            f"{folder} needs two or more subfolders, one per class, with at least 5 training "
+            f"images each. It has {counts or 'none'}."
+        )
+    if unknown := {name for each in found.values() for name in each} - {*classes}:
+        raise ValueError(
+            f"{folder} has no training images of {sorted(unknown)}: add or rename some."
+        )
+    generator, samples = torch.Generator().manual_seed(seed), list[tuple[Path, int]]()
+    rows: dict[str, list[int]] = {}
+    for part in _PARTS:
+        places: list[float] = []  # sorted by these, any stretch has all classes in proportion
+        for name, paths in found.get(part, {}).items():
+            samples += [(path, classes.index(name)) for path in paths]
+            places += (
+                (torch.randperm(len(paths), generator=generator) + 0.5) / len(paths)
+            ).tolist()
+        rows[part] = (len(samples) - len(places) + np.argsort(places, kind="stable")).tolist()
+    own = len(rows["train"]) + len(rows["validation"])
+    validation, test = datasets.held_out_sizes(own, f"images in {folder} to learn from")
+    for part, wanted in {"validation": validation, "test": test}.items():
+        enough = {"validation": FEWEST_ROWS, "test": 1}[part]
+        lacking = wanted - len(rows[part]) if len(rows[part]) < enough else 0
+        rows[part], rows["train"] = rows[part] + rows["train"][:lacking], rows["train"][lacking:]
+    images = _Files(samples, transform)
+    return classes, [Subset(images, part) for part in rows.values()]
+
+
+def _parts(root: Path) -> dict[str, Path]:
+    """The folder of each part. All is for training, unless the subfolders are named for parts."""
+    if not root.is_dir():
+        raise FileNotFoundError(f"There is no folder {root}: give the path of one with images.")
+    folders = [path for path in sorted(root.glob("[!._]*")) if path.is_dir() and has_images(path)]
+    named = {
+        part: path
+        for path in folders
+        for part, words in _PARTS.items()
+        if re.search(rf"(?<![a-z])({words})(?![a-z])", path.name.lower())
+    }
+    if "train" not in named or (len(named) == 1 and len(folders) > 1):  # a train may be a vehicle
+        return {"train": root}
+    if others := [path.name for path in folders if path not in named.values()]:
+        raise ValueError(
+            f"{root} is split into {[path.name for path in named.values()]}, but also has "
+            f"{others}. Move those away, or give the folder {named['train']}."
+        )
+    return named
+
+
+def _by_class(root: Path) -> dict[str, list[Path]]:
     files = _files(root)
     by_class: dict[str, list[Path]] = {}
     for path in files:
         if path.parent != root:
             by_class.setdefault(path.relative_to(root).parts[0], []).append(path)
-    if len(by_class) < 2 or min(map(len, by_class.values())) < 5:
-        counts = {name: len(paths) for name, paths in by_class.items()}
-        raise ValueError(
-            f"{folder} needs two or more subfolders, one per class, with at least 5 images each. "
-            f"It has {counts or 'none'}."
-        )
     _warn_of([path for path in files if path.parent == root], "they lie in no class's subfolder")
     for path in sorted(root.glob("[!._]*")):
         if path.is_dir() and path.name not in by_class:
             warn(f"{path} holds no images, so it is not one of the classes.")
-    samples = [(path, label) for label, paths in enumerate(by_class.values()) for path in paths]
-    labels, generator = (
-        torch.tensor([label for _, label in samples]),
-        torch.Generator().manual_seed(seed),
-    )
-    parts: list[list[int]] = [[], [], []]
-    for label in range(len(by_class)):
-        rows = (labels == label).nonzero().flatten()
-        rows, fifth = rows[torch.randperm(len(rows), generator=generator)], len(rows) // 5
-        for part, chosen in zip(
-            parts, rows.split([len(rows) - 2 * fifth, fifth, fifth]), strict=True
-        ):
-            part += chosen.tolist()
-    images = _Files(samples, transform)
-    return list(by_class), [Subset(images, part) for part in parts]
+    return by_class
 
 
 def example(profile: str) -> tuple[Path, Path, str]:

@@ -106,6 +106,7 @@ def cached(
     with FileLock(path.with_suffix(".lock")):
         with suppress(FileNotFoundError, ValueError):  # or damaged, or of a network trained again
             return cast(rgpr.BaseMethod, rgpr.load(path, networks))
+        path.unlink(missing_ok=True)
         builder(name, networks, data, run).save(path)
     return cast(rgpr.BaseMethod, rgpr.load(path, networks))
 
@@ -123,7 +124,7 @@ def build(name: str, networks: list[nn.Module], data: Splits, run: Run) -> rgpr.
         case "Ensemble":
             return rgpr.Ensemble(networks)
         case "LLL":
-            return rgpr.LastLayerLaplace(network).fit(data.train)
+            return rgpr.LastLayerLaplace(network, prior_precision="evidence").fit(data.train)
         case "KFL" | "KFL linearised":
             predictive = "sampled" if name == "KFL" else "linearized"
             laplace = rgpr.KroneckerLaplace(network, "classification", 1e8, predictive, seed=seed)
@@ -133,10 +134,11 @@ def build(name: str, networks: list[nn.Module], data: Splits, run: Run) -> rgpr.
             return rgpr.SWAG(network, scale=scale, samples=10, seed=seed).fit(
                 data.train,
                 size.swag_epochs,
+                lr=0.01,
                 snapshots_per_epoch=size.snapshots_per_epoch,
                 statistics_batches=size.statistics_batches,
             )
     x, y = data.train
     rows = torch.randperm(len(x), generator=torch.Generator().manual_seed(seed))[: size.gp_rows]
     method = rgpr.gp.SVDKL(network) if name == "SVDKL" else rgpr.gp.BNO(network)
-    return method.fit((x[rows], y[rows]), epochs=size.gp_epochs, seed=seed)
+    return method.fit((x[rows], y[rows]), epochs=size.gp_epochs, lr=0.02, seed=seed)

@@ -51,9 +51,8 @@ def from_laplace(laplace: Any) -> BaseMethod:
             noise = noise.expand(laplace.n_outputs).clone()
         base, state = _last_layer(laplace, likelihood) or (_LaplaceTorch(laplace, likelihood), {})
         noises = {"_noise_std": noise, "_curvature_noise": noise}
-        base.restore(
-            state | noises | {"_fitted": True, "_tuned": False, "_calibration": None, "schema": {}}
-        )
+        untuned = {"_tuned": False, "_calibration": None, "_calibrated_for": None}
+        base.restore(state | noises | untuned | {"_fitted": True, "schema": {}})
     return base
 
 

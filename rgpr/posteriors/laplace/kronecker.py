@@ -21,7 +21,7 @@ from rgpr._network.running import forward
 from rgpr._network.tracing import Trace
 from rgpr.posteriors.laplace import factors
 from rgpr.posteriors.laplace.layers import differentiate, matrix_shape, plain_layers
-from rgpr.posteriors.laplace.prior import Laplace, evidence_prior
+from rgpr.posteriors.laplace.prior import Examples, Laplace, evidence_prior
 from rgpr.posteriors.scoring import Cached
 
 _FACTOR_LIMIT = 8192  # rows of a Kronecker factor
@@ -32,13 +32,12 @@ _SAMPLES = 20
 class KroneckerLaplace(Laplace):
     """A Gaussian over the weights of every linear and convolutional layer, one block per layer.
 
-    The marginal likelihood chooses too wide a prior here, so follow `fit` with `tune(validation)`.
-
     Args:
         network: A trained network.
         likelihood: "classification" or "regression".
-        prior_precision: τ of the prior N(0, I/τ). None maximises the marginal likelihood for the
-            linearised predictive, and leaves the sampled one to `tune`.
+        prior_precision: τ of the prior N(0, I/τ). "evidence" maximises the marginal likelihood,
+            which is far too wide over all layers. None tightens that until it shrinks the
+            logits by at most 5 %. `tune(validation)` picks it by validation NLL.
         predictive: "linearized" is eq. 1, at one backward pass per output. "sampled" runs the
             network with weight samples, 20 unless `predict` says otherwise.
         curvature: "fisher" draws one label per example from the network. "ggn" is the exact
@@ -62,7 +61,7 @@ class KroneckerLaplace(Laplace):
         self,
         network: nn.Module,
         likelihood: str = "classification",
-        prior_precision: float | None = None,
+        prior_precision: float | str | None = None,
         predictive: str = "linearized",
         *,
         curvature: str = "fisher",
@@ -146,7 +145,7 @@ class KroneckerLaplace(Laplace):
             self._noise_std = self._curvature_noise = residuals.size
             units = None if self._given_prior else residuals.units
         self._learn_curvature(data, units)
-        self._prior = self._given_prior or self._default_prior(units)
+        self._prior = self._given_prior or self._evidence_prior(units)
 
     def logit_factor(self) -> float | None:
         """Only the linearised predictive keeps the network's outputs as its mean."""
@@ -205,10 +204,7 @@ class KroneckerLaplace(Laplace):
         labels = (q.cumsum(dim=1)[:, :-1] < uniform).sum(dim=1)
         return (q - nn.functional.one_hot(labels, q.shape[1]))[None]
 
-    def _default_prior(self, units: Tensor | None) -> float | None:
-        if self.predictive == "sampled":
-            self._witnesses = None  # there is nothing to check until `tune`
-            return None
+    def _evidence_prior(self, units: Tensor | None) -> float:
         weights = []
         for name in self._factors:
             layer: Any = self.network.get_submodule(name)
@@ -224,15 +220,6 @@ class KroneckerLaplace(Laplace):
             "KroneckerLaplace has no module(), since it needs more than one pass of its network. "
             "Use predict(), or LastLayerLaplace."
         )
-
-    def require_ready(self, action: str) -> None:
-        """The sampled predictive also needs its prior chosen."""
-        super().require_ready(action)
-        if self._prior is None:
-            raise RuntimeError(
-                f"KroneckerLaplace with predictive='sampled' needs tune(validation) or a "
-                f"prior_precision before {action}: the marginal likelihood's prior is too wide."
-            )
 
     def _jacobians(
         self, x: Inputs, *, centred: bool
@@ -263,18 +250,17 @@ class KroneckerLaplace(Laplace):
                 weights[f"{name}.{kind}".lstrip(".")] = mean + noise.reshape(mean.shape).to(mean)
         return weights
 
-    def _validation_outputs(self, data: batches.Data, priors: list[float]) -> Iterator[Cached]:
+    def _validation_outputs(self, examples: Examples, priors: list[float]) -> Iterator[Cached]:
         noise = self._noise_std
         if self.predictive == "sampled":
-            data = batches.repeatable(data)
             for prior in priors:
-                pairs = [(self._sampled(x, prior, _SAMPLES, 0), y) for x, y in self.examples(data)]
+                pairs = [(self._sampled(x, prior, _SAMPLES, 0), y) for x, y in examples()]
                 yield Cached.of(
                     (each for each, _ in pairs), torch.cat([y for _, y in pairs]), noise
                 )
             return
         means, variances, labels = [], [], []
-        for x, y in self.examples(data):  # one pass gives the variances under all priors
+        for x, y in examples():  # one pass gives the variances under all priors
             labels.append(y)
             for mean, layers in self._jacobians(x, centred=noise is None):
                 shares = (factors.variances(self._factors[n], a, g, priors) for n, a, g in layers)

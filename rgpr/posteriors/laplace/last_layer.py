@@ -12,14 +12,14 @@ from torch import Tensor, nn
 
 from rgpr._core.arguments import choice
 from rgpr._core.constants import Constants
-from rgpr._core.outputs import Gaussian, Outputs, isotropic
+from rgpr._core.outputs import Gaussian, isotropic
 from rgpr._core.precision import double, result, widening, working
 from rgpr._data import batches
 from rgpr._data.nested import Inputs
 from rgpr._network.hooks import Site
 from rgpr._network.running import features_and_outputs
 from rgpr._network.tracing import Trace
-from rgpr.posteriors.laplace.prior import Laplace, evidence_prior
+from rgpr.posteriors.laplace.prior import Examples, Laplace, evidence_prior
 from rgpr.posteriors.laplace.structures import STRUCTURES, require_small
 from rgpr.posteriors.noise import Residuals
 from rgpr.posteriors.scoring import Cached
@@ -33,7 +33,8 @@ class LastLayerLaplace(Laplace):
     Args:
         network: A trained network whose last layer is an `nn.Linear`.
         likelihood: "classification" or "regression".
-        prior_precision: τ of the prior N(0, I/τ). None maximises the marginal likelihood;
+        prior_precision: τ of the prior N(0, I/τ). "evidence" maximises the marginal likelihood,
+            as in the paper. None tightens that until it shrinks the logits by at most 5 %.
             `tune(validation)` picks it by validation NLL.
         structure: Of the Gauss-Newton matrix: "kron" (up to 16,384 outputs), "full" (up to 8,192
             weights) or "diag".
@@ -69,7 +70,7 @@ class LastLayerLaplace(Laplace):
         self,
         network: nn.Module,
         likelihood: str = "classification",
-        prior_precision: float | None = None,
+        prior_precision: float | str | None = None,
         structure: str = "kron",
     ) -> None:
         super().__init__(network, likelihood, prior_precision)
@@ -119,7 +120,7 @@ class LastLayerLaplace(Laplace):
             )
             relative = 1 if self._output_units is None else self._output_units
             self._scale_curvature((relative / residuals.size).square())
-        self._prior = self._given_prior or self._default_prior(units)
+        self._prior = self._given_prior or self._evidence_prior(units)
 
     def tune_with_temperature(self, validation: batches.Data) -> None:
         """Choose a classifier's prior and temperature together.
@@ -131,22 +132,17 @@ class LastLayerLaplace(Laplace):
             draft.temperature, draft._isotropic = 1.0, True
             found = list[tuple[float, float, float]]()
             priors = [10.0**power for power in (20, *range(8, -5, -1))]
-            for prior, cached in zip(
-                priors, draft._validation_outputs(validation, priors), strict=True
-            ):
-                temperature = cached.best_temperature()
-                loss = self.intake.finite(cached.tempered(temperature).nll()).item()
+            tried = draft._validation_outputs(lambda: self.examples(validation), priors)
+            for prior, cached in zip(priors, tried, strict=True):
+                temperature, loss = cached[cached.ordinary()].best_temperature()
+                self.intake.finite(torch.tensor(loss))
                 if found and loss > min(found)[0] + 0.1:
                     break
                 found.append((loss, -prior, temperature))
             # The tightest that is about as good as the best, which may owe its lead to chance.
             _, negated, draft.temperature = next(f for f in found if f[0] <= min(found)[0] + 0.002)
-            cached.warn_of(draft.temperature)
+            cached.check_labels()
             draft._prior, draft._tuned = -negated, True
-
-    def plain_outputs(self, x: Inputs, outputs: Outputs) -> Tensor:
-        """The network's own, without the temperature."""
-        return outputs.mean * self.temperature
 
     def logit_factor(self) -> float:
         """The inverse temperature."""
@@ -191,7 +187,7 @@ class LastLayerLaplace(Laplace):
     def _prior_unit(self, units: Tensor | None) -> float:
         return 1.0 if units is None else (-2 * units.log().mean()).exp().item()
 
-    def _default_prior(self, units: Tensor | None) -> float:
+    def _evidence_prior(self, units: Tensor | None) -> float:
         layer, outputs, columns = self._layer, self._output_units, self._column_units
         weights = double(layer.weight).cpu() * (1 if columns is None else columns)
         if layer.bias is not None:
@@ -223,9 +219,9 @@ class LastLayerLaplace(Laplace):
             return isotropic(found) if self._isotropic else found
         return Gaussian(mean, found.variance * units.like("outputs", found.variance).square())
 
-    def _validation_outputs(self, data: batches.Data, priors: list[float]) -> Iterator[Cached]:
+    def _validation_outputs(self, examples: Examples, priors: list[float]) -> Iterator[Cached]:
         passes = []
-        for x, y in self.examples(data):
+        for x, y in examples():
             features, mean = features_and_outputs(self.network, self._head, x)
             passes.append((features.clone(), mean, y))  # they may be a view of all the tokens
         features, means, targets = (torch.cat(column) for column in zip(*passes, strict=True))

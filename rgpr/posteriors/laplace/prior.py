@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 from torch import Tensor, nn
 
 from rgpr._core import progress
-from rgpr._core.arguments import positive
+from rgpr._core.arguments import choice, positive
 from rgpr._core.likelihoods import class_logits
-from rgpr._core.outputs import Gaussian, Outputs
+from rgpr._core.outputs import Gaussian
 from rgpr._core.precision import double
 from rgpr._data import batches
 from rgpr._data.nested import Inputs
@@ -21,8 +21,11 @@ from rgpr.posteriors import noise
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.scoring import Cached
 from rgpr.posteriors.table_units import TableUnits
+from rgpr.posteriors.witnesses import Witnesses
 
 _PRIORS = [10 ** (step / 2) for step in range(16, -9, -1)]  # 1e8 down to 1e-4
+_LOGIT_VARIANCE = 0.25  # at most, under the default prior. It shrinks a logit by 5 %.
+Examples = Callable[[], Iterable[tuple[Inputs, Tensor]]]  # gives the same batches at each call
 
 
 class Laplace(BaseMethod):
@@ -36,16 +39,19 @@ class Laplace(BaseMethod):
     """
 
     thread_safe = True
-    remedy: str | None = (
-        "the prior is too wide. Call tune(validation) on it, or raise its prior_precision"
-    )
-    _STATE = (*BaseMethod._STATE, "_given_prior", "_prior", "_curvature_noise")
+    _STATE = (*BaseMethod._STATE, "_given_prior", "_prior", "_curvature_noise", "_evidence")
     _curvature_noise: Tensor | None = None  # the noise that H was computed with
+    _evidence = False  # whether the marginal likelihood's prior is taken as it is
 
-    def __init__(self, network: nn.Module, likelihood: str, prior_precision: float | None) -> None:
+    def __init__(
+        self, network: nn.Module, likelihood: str, prior_precision: float | str | None
+    ) -> None:
         super().__init__(network, likelihood)
         self._given_prior = self._prior = None
-        if prior_precision is not None:
+        if isinstance(prior_precision, str):
+            choice("prior_precision", prior_precision, ("evidence",))
+            self._evidence = True
+        elif prior_precision is not None:
             self.prior_precision = prior_precision
 
     @property
@@ -60,10 +66,6 @@ class Laplace(BaseMethod):
     _prior: float | None
     _given_prior: float | None
 
-    def plain_outputs(self, x: Inputs, outputs: Outputs) -> Tensor:
-        """A Gaussian's mean is the network's own output."""
-        return outputs.mean if isinstance(outputs, Gaussian) else super().plain_outputs(x, outputs)
-
     def settings(self) -> object:
         """The prior can be assigned."""
         return super().settings(), self._prior
@@ -73,22 +75,42 @@ class Laplace(BaseMethod):
         """Multiply each output's part of a regression's H by its number in `shares`."""
 
     @abstractmethod
-    def _default_prior(self, units: Tensor | None) -> float | None: ...
+    def _evidence_prior(self, units: Tensor | None) -> float: ...
 
     def _prior_unit(self, units: Tensor | None) -> float:
         """The size of a prior that suits targets of these units."""
         return 1.0
 
     @abstractmethod
-    def _validation_outputs(self, data: batches.Data, priors: list[float]) -> Iterator[Cached]:
-        """The outputs on `data` under each prior in turn."""
+    def _validation_outputs(self, examples: Examples, priors: list[float]) -> Iterator[Cached]:
+        """The outputs on the examples under each prior in turn."""
+
+    def _conclude(self, witnesses: Witnesses) -> None:
+        """Tighten the marginal likelihood's prior, which can be far too wide.
+
+        A network that is sure of all its training rows has almost no curvature, so its posterior
+        is the prior. That can drown logits which are right.
+        """
+        super()._conclude(witnesses)
+        if self._given_prior or self._evidence:
+            return
+        assert self._prior is not None
+        outputs = [Gaussian(self.forward(x)) for x, _ in witnesses.first]
+        plain = Cached.of(outputs, None, self._noise_std)
+        priors = [self._prior * 10 ** (step / 2) for step in range(41)]
+        tried = self._validation_outputs(lambda: witnesses.first, priors)
+        harmless = (
+            prior
+            for prior, cached in zip(priors, tried, strict=True)
+            if _is_harmless(cached, plain, regression=self.likelihood == "regression")
+        )
+        self._prior = next(harmless, priors[-1])
 
     def _tune(self, validation: batches.Data) -> None:
         if not self._fitted:
             raise RuntimeError(f"{type(self).__name__} needs fit(train) before tune()")
-        units = None
+        units, validation = None, batches.repeatable(validation)
         if self._curvature_noise is not None:
-            validation = batches.repeatable(validation)
             residuals = self._residuals(validation)
             self._scale_curvature((self._curvature_noise / residuals.size).square())
             self._noise_std = self._curvature_noise = residuals.size
@@ -96,18 +118,17 @@ class Laplace(BaseMethod):
         unit = self._prior_unit(units)
         priors = sorted({*(unit * prior for prior in _PRIORS), self._prior or unit}, reverse=True)
         found: list[tuple[float, float, Tensor | None]] = []  # the NLL, the prior, the noise
-        with self._compared_with_network(held_out=True):
-            for prior, cached in zip(
-                priors, self._validation_outputs(validation, priors), strict=True
-            ):
-                scored, spread = cached.with_likeliest_noise(self._curvature_noise)
-                loss = scored.nll()
-                if found and not loss < min(found)[0] + 1:
-                    break  # wider priors only get worse, and may be costly to try
-                found.append((self.intake.finite(loss).item(), -prior, spread))
-                progress.tick()
-            _, negated, self._noise_std = min(found)
-            self._prior, self._tuned = -negated, True
+        tried, rows = self._validation_outputs(lambda: self.held_out(validation), priors), None
+        for prior, cached in zip(priors, tried, strict=True):
+            rows = cached.ordinary() if rows is None else rows
+            scored, spread = cached[rows].with_likeliest_noise(self._curvature_noise)
+            loss = scored.nll()
+            if found and not loss < min(found)[0] + 1:
+                break  # wider priors only get worse, and may be costly to try
+            found.append((self.intake.finite(loss).item(), -prior, spread))
+            progress.tick()
+        _, negated, self._noise_std = min(found)
+        self._prior, self._tuned = -negated, True
 
     def _residuals(self, data: batches.Data) -> noise.Residuals:
         finite = self.intake.finite
@@ -125,6 +146,18 @@ class Laplace(BaseMethod):
             return precision, torch.zeros_like(outputs)
         probs = class_logits(outputs).softmax(dim=1)[:, -outputs.shape[1] :]
         return probs, probs
+
+
+def _is_harmless(posterior: Cached, plain: Cached, *, regression: bool) -> bool:
+    """Whether the posterior's outputs stay within the noise of the network's, or near its logits.
+
+    The probabilities would not show it: on a training row they stay at 1 while its logits halve.
+    """
+    shifts = posterior.means - plain.means
+    if not regression and shifts.shape[2] > 1:  # softmax ignores a shift of all logits
+        shifts = shifts - shifts.mean(dim=2, keepdim=True)
+    added = posterior.variance - plain.variance + shifts.square().mean(dim=0)
+    return bool((added / (plain.variance if regression else _LOGIT_VARIANCE)).mean() <= 1)
 
 
 def evidence_prior(

@@ -1,10 +1,10 @@
 """This project's extension: the cubic spline kernel on one distance, starting at the data's edge.
 
-    v = σ²·max(asinh z, 0)³/3 + σ_f²·Σ max(d − 2, 0)³/3
+    v = σ²·max(s·asinh(u/s), 0)³/3 + σ_f²·Σ max(d − 2, 0)³/3
 
-z says how strange the *direction* of the activations is for the predicted class, on average over
-the taps. That forgets their size, so each d, of an input or of the features, is a `fence`.
-A little noise can send z into the hundreds while the class stays right, hence the asinh.
+Each tap says how strange the *direction* of its activations is for the predicted class, and u is a
+weighted sum of those distances. `radial_tuning` chooses the weights and s. A direction forgets the
+size of the activations, so each d, of an input or of the features, is a `fence`.
 """
 
 from __future__ import annotations
@@ -122,6 +122,7 @@ class Radial(Space):
         self._taps, self._last = taps, last_tap(taps)
         self._sizes = [int(each["size"]) for each in constants]
         self.whitened = [i for i, each in enumerate(constants) if "whitening" in each]
+        self.last_direction = self.whitened.index(self._last)
         self.fenced = [i for i, each in enumerate(constants) if "fence_scale" in each]
         self._least = [float(each.get("least_length", 0)) for each in constants]  # 0: as it is
         self._fixed = [Constants(_folded(each)) for each in constants]
@@ -194,8 +195,9 @@ class Radial(Space):
         each = standard[:, : len(self.whitened)]
         z = torch.addmm(scales.like("z_shift", each), each, scales.like("z_weights", each))
         beyond = (measures.fences - fence.EDGE).relu()
+        u_over_s = torch.addmm(scales.like("u_shift", each), each, scales.like("u_weights", each))
         scaled = [
-            z.relu().asinh() * kernels.gain(self._variance, 1),
+            u_over_s.relu().asinh() * (scales.like("s", z) * kernels.gain(self._variance, 1)),
             beyond * scales.like("fence_gain", z),
         ]
         residual = kernels.sum_of_cubes(torch.cat(scaled, dim=1))

@@ -44,6 +44,11 @@ class Notebook:
         return cls(path.absolute(), re.sub(r"^\d+_", "", path.stem), title, declared(cells), digest)
 
     @property
+    def comes_with_rgpr(self) -> bool:
+        """Or else it is the user's own file or copy."""
+        return self.path.parent == environment.NOTEBOOKS
+
+    @property
     def defaults(self) -> dict[str, Any]:
         """The parameters' values as the file has them."""
         return {name: parameter.default for name, parameter in self.parameters.items()}
@@ -61,7 +66,7 @@ class Notebook:
             name: self.parameters[choice(what, name, self.parameters)].parse(text)
             for name, text in given.items()
         }
-        if self.path.parent == environment.NOTEBOOKS:  # an edited copy may allow other values
+        if self.comes_with_rgpr:  # an edited copy may allow other values
             settings.check(self.name, self.defaults | values, here=here)
             if here:
                 settings.check_files(self.name, self.defaults | values)

@@ -10,13 +10,16 @@ from typing import Any
 
 import nbformat
 import papermill
+from papermill.translators import translate_parameters
 
 from rgpr._core.files import write_atomically
 from rgpr.experiments import own_files
+from rgpr.experiments.parameters import declared
 from rgpr.runner.notebooks import kernel
 from rgpr.runner.notebooks.catalogue import Notebook
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
+_INJECTED = "injected-parameters"  # papermill's tag
 
 
 class NotebookError(RuntimeError):
@@ -33,6 +36,8 @@ def execute(
 ) -> Path:
     """Write the executed notebook, and through it its results, to the folder `out`.
 
+    What an earlier run of the notebook left there moves to `out/superseded`.
+
     Args:
         notebook: What to run.
         parameters: Checked values.
@@ -40,17 +45,28 @@ def execute(
         environment: The kernel's variables, if not this process's. Also hides the progress bar.
         stop: Is asked again and again; once it returns a reason, the run ends with that error.
     """
-    require_room(notebook, parameters, out)
-    target = out / notebook.path.name
-    out.mkdir(parents=True, exist_ok=True)
+    files = require_room(notebook, parameters, out)
     if "out" in notebook.parameters:
         parameters = parameters | {"out": str(out)}
+    with own_files.locked(out / f".{notebook.name}.lock", f"run of {notebook.name}"):
+        if earlier := own_files.set_aside(files, out, notebook.name):
+            print(f"rgpr: the earlier run of {notebook.name} is now in {earlier}.", file=sys.stderr)
+        return _execute(notebook, parameters, out / notebook.path.name, environment, stop)
+
+
+def _execute(
+    notebook: Notebook,
+    parameters: dict[str, Any],
+    target: Path,
+    environment: Mapping[str, str] | None,
+    stop: Callable[[], str],
+) -> Path:
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     quiet = environment is not None or not sys.stderr.isatty()
     try:
         with kernel.supervised(environment, stop) as manager:
             executed = papermill.execute_notebook(
-                _literal(notebook.path),
+                _with_values(notebook.path, parameters),
                 _literal(target),
                 parameters,
                 kernel_name="python3",
@@ -78,14 +94,27 @@ def execute(
     return target
 
 
-def require_room(notebook: Notebook, parameters: dict[str, Any], out: Path) -> None:
-    """Refuse a run that would replace a file of the user's in `out`."""
+def _with_values(path: Path, parameters: dict[str, Any]) -> nbformat.NotebookNode:
+    """The notebook with the given values after each parameters cell. Papermill serves only one."""
+    source: nbformat.NotebookNode = nbformat.v4.upgrade(nbformat.read(path, as_version=4))
+    cells, source.cells = source.cells, []
+    for cell in (cell for cell in cells if _INJECTED not in cell.metadata.get("tags", ())):
+        source.cells.append(cell)
+        if own := {name: parameters[name] for name in declared([cell]) if name in parameters}:
+            code = translate_parameters("python3", "python", own)
+            source.cells.append(nbformat.v4.new_code_cell(code, metadata={"tags": [_INJECTED]}))
+    return source
+
+
+def require_room(notebook: Notebook, parameters: dict[str, Any], out: Path) -> list[Path]:
+    """The files that a run writes to `out`. It is refused if one of them is the user's."""
     values = notebook.defaults | parameters
     paths = [out / notebook.path.name]
     if "out" in values:
         paths += own_files.of_run(notebook.name, values, out)
     texts = [value for value in values.values() if isinstance(value, str)]
     own_files.require_replaceable(paths, [notebook.path, *texts])
+    return paths
 
 
 def summary(path: Path) -> str:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import signal
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+import rgpr
 from rgpr.runner.sweeps import cluster
 from rgpr.runner.sweeps.grid import Job
-from rgpr.runner.sweeps.sweep_folder import SweepFolder
+from rgpr.runner.sweeps.sweep_folder import Record, SweepFolder
 
 _MOST_WORKERS = 4  # by default: each job takes a few GB of memory
 
@@ -26,12 +28,15 @@ def sweep(
     """Run the jobs that have not finished in `out`, and tell whether all now have."""
     folder = SweepFolder(out)
     with folder.writing():
-        if to_do := missing(jobs, folder):
+        to_do, outdated = plan(jobs, folder)
+        if to_do:
             workers = min(len(to_do), workers or min(cluster.CORES, _MOST_WORKERS))
             threads = threads or (None if scheduler else max(1, cluster.CORES // workers))
             previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C
             try:
                 with cluster.connect(scheduler, workers) as client:
+                    for key in outdated:
+                        folder.supersede(key)
                     for job in to_do:
                         folder.expect(job)
                     cluster.run(client, to_do, folder.keep, threads=threads, timeout=timeout)
@@ -47,36 +52,38 @@ def sweep(
     return not failed
 
 
-def missing(jobs: Sequence[Job], folder: SweepFolder) -> list[Job]:
-    """The jobs that have not finished in `folder` on their present inputs. Says how many have."""
+def plan(jobs: Sequence[Job], folder: SweepFolder) -> tuple[list[Job], list[str]]:
+    """The jobs to run, and the keys of the finished ones that must not be mixed with them.
+
+    Another release of rgpr may compute differently. So its jobs stay as long as the grid is
+    complete, and are outdated once something is to be added.
+    """
     done = {key: each for key, each in folder.records().items() if each.status == "finished"}
-    changed, unknown = set(), set()
-    for job in (job for job in jobs if job.key in done):
-        record = done[job.key]
-        for name, digest in job.inputs.items():
-            if record.inputs is None:
-                unknown.add(record.parameters.get(name, name))
-            elif record.inputs.get(name, digest) != digest:
-                changed.add(record.parameters.get(name, name))
-                done.pop(job.key, None)
-    to_do = [job for job in jobs if job.key not in done]
+    causes = {key: cause for key, record in done.items() if (cause := _change(record, jobs))}
+    adding = {job.notebook.name for job in jobs if job.key not in done or job.key in causes}
+    for key, record in done.items():
+        if record.notebook in adding and record.release != rgpr.__version__:
+            causes.setdefault(key, "rgpr's version")
+    to_do = [job for job in jobs if job.key not in done or job.key in causes]
     print(f"{len(to_do)} to run, {len(jobs) - len(to_do)} finished before.", flush=True)
-    for path in sorted(changed):
+    for cause, number in Counter(causes.values()).items() if to_do else ():
         print(
-            f"rgpr: {path} has changed, so its jobs are run again. Their earlier results go to "
-            f"{folder.path / 'superseded'}.",
+            f"rgpr: {cause} has changed since {number} job(s) ran. Their results go to "
+            f"{folder.path / 'superseded'}, and those in this grid are run again.",
             file=sys.stderr,
         )
-    for path in sorted(unknown):
-        print(
-            f"rgpr: jobs that finished under an earlier release are kept, though {path} may have "
-            "changed since. If it has, choose a new --out.",
-            file=sys.stderr,
-        )
-    if older := sum(done[job.key].code != job.notebook.code for job in jobs if job.key in done):
-        print(
-            f"rgpr: the notebook's code has changed since {older} of those ran. They are kept; "
-            "to run them again, choose a new --out.",
-            file=sys.stderr,
-        )
-    return to_do
+    return to_do, list(causes)
+
+
+def _change(record: Record, jobs: Sequence[Job]) -> str:
+    """What the user has changed since a job ran, as far as today's `jobs` show it."""
+    for job in (job for job in jobs if job.notebook.name == record.notebook):
+        upgraded = job.notebook.comes_with_rgpr and record.release != rgpr.__version__
+        if job.notebook.code != record.code and not upgraded:
+            return f"the code of {record.notebook}"
+        values = job.notebook.defaults | job.given
+        for name, digest in job.inputs.items():
+            same_path = record.parameters.get(name) == values[name]
+            if same_path and (record.inputs or {}).get(name) != digest:
+                return str(values[name])
+    return ""

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
 import json
-import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import filelock
 import pandas as pd
 
+import rgpr
 from rgpr._core.files import write_atomically
-from rgpr.experiments import results_file
+from rgpr.experiments import own_files, results_file
 from rgpr.runner.sweeps.grid import Job
 
-VERSION = 2
+VERSION = 3
 MARKER = "sweep.json"
 _FORMAT = "rgpr-sweep"
 _OURS = ("jobs", "results.csv", "summary.csv")
@@ -39,6 +37,8 @@ class Record:
     status: str  # "waiting", "finished" or "failed"
     error: str
     inputs: dict[str, str] | None = None  # hashes of the files that it read; unknown in version 1
+    release: str | None = None  # the version of rgpr that ran it; unknown before version 3
+    rows: int = 1  # that its results file must have at least, if it wrote one
 
 
 class SweepFolder:
@@ -54,13 +54,12 @@ class SweepFolder:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Keep other sweeps out, and bring the tables up to date however the block ends."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(timeout=0)
-        except filelock.Timeout as error:
-            raise ValueError(f"Another sweep is writing to {self.path}: wait for it.") from error
-        with lock:
+        with own_files.locked(self.path / ".lock", "sweep"):
             _write_json(self.path / MARKER, {"format": _FORMAT, "version": VERSION})
+            # A table that the jobs would not give again has been edited, or has outlived a job.
+            tables = {self.path / name: table for name, table in self.tables().items()}
+            differing = (path for path in tables if not results_file.holds(path, tables[path]))
+            own_files.set_aside(differing, self.path, "tables")
             try:
                 yield
             finally:
@@ -77,24 +76,29 @@ class SweepFolder:
         found.sort(key=lambda r: (r.file, [(isinstance(v, str), v) for v in r.parameters.values()]))
         return {record.key: record for record in found}
 
+    def supersede(self, key: str) -> None:
+        """Take a job out of the tables, and keep whatever it has made under `superseded`."""
+        folder = self.folder(key)
+        files = list(folder.glob("*"))
+        if any(path.name != "job.json" for path in files):
+            own_files.set_aside(files, self.path, key)
+            folder.rmdir()
+
     def expect(self, job: Job) -> None:
-        """Note a job that is about to start. If it had finished on other inputs, keep that too."""
-        before = _read(self.folder(job.key) / "job.json")
-        if before is not None and before.status == "finished":
-            places = (self.path / "superseded" / f"{job.key}-{n}" for n in itertools.count(1))
-            place = next(place for place in places if not place.exists())
-            place.parent.mkdir(exist_ok=True)
-            self.folder(job.key).rename(place)
+        """Note a job that is about to start."""
+        self.supersede(job.key)
         self._describe(job, "waiting", "", [])
 
     def keep(self, job: Job, files: Mapping[str, bytes], error: str) -> None:
         """Store what a job made. Its job.json comes last, so a job is either whole or waiting."""
         folder = self.folder(job.key)
-        shutil.rmtree(folder, ignore_errors=True)  # what an earlier, failed attempt left
         files = {name: files[name] for name in files if _inside(name) and name != "job.json"}
         for name, content in files.items():
             write_atomically(folder / name, content)
-        self._describe(job, "failed" if error else "finished", error, [*files])
+        rows = _measurements(folder, job.notebook.name, files)
+        if rows == 0 and not error:
+            error = f"it left no measurement in its results file, {job.notebook.name}.csv."
+        self._describe(job, "failed" if error else "finished", error, [*files], rows or 0)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """By file name: the finished jobs' measurements, and their means over seeds."""
@@ -124,11 +128,12 @@ class SweepFolder:
         summary = summary.drop_duplicates(keys)[[*keys, *_STATISTICS]]
         return {"results.csv": rows, "summary.csv": summary}
 
-    def _describe(self, job: Job, status: str, error: str, files: list[str]) -> None:
+    def _describe(self, job: Job, status: str, error: str, files: list[str], rows: int = 0) -> None:
         notebook, parameters = job.notebook, job.notebook.defaults | job.given
         parameters.pop("out", None)
         names = (job.key, notebook.name, notebook.path.name)
-        record = Record(*names, job.given, parameters, notebook.code, status, error, job.inputs)
+        more = (job.inputs, rgpr.__version__, rows)
+        record = Record(*names, job.given, parameters, notebook.code, status, error, *more)
         _write_json(self.folder(job.key) / "job.json", asdict(record) | {"files": files})
 
     def _check_version(self) -> None:
@@ -153,11 +158,21 @@ def _inside(name: str) -> bool:
     return not Path(name).anchor and ".." not in Path(name).parts
 
 
+def _measurements(folder: Path, notebook: str, files: Iterable[str]) -> int | None:
+    """How many rows a job's results file has now; None if the job wrote no such file."""
+    name = f"{notebook}.csv"
+    return results_file.count(folder / name) if name in files else None
+
+
 def _read(path: Path) -> Record | None:
     try:
         fields = json.loads(path.read_bytes()) | {"key": path.parent.name}
-        whole = all((path.parent / name).is_file() for name in fields.pop("files"))
-        record = Record(**fields | ({} if whole else {"status": "waiting"}))
+        files, folder = fields.pop("files"), path.parent
+        record = Record(**fields)
+        whole = all((folder / name).is_file() for name in files)
+        rows = _measurements(folder, record.notebook, files) if whole else None
+        if not whole or (rows is not None and rows < record.rows):
+            record = replace(record, status="waiting")
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None  # so the job is run again
     return record if _inside(record.file) else None

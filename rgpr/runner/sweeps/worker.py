@@ -48,7 +48,7 @@ def run(job: Job, source: bytes, threads: int | None, timeout: float | None) -> 
             execute(notebook, job.given, out, environment=environment, stop=stop)
         except NotebookError as failure:
             error = str(failure)
-        paths = [path for path in out.rglob("*") if path.is_file()]
+        paths = [path for path in out.rglob("*") if path.is_file() and path.suffix != ".lock"]
         files = {path.relative_to(out).as_posix(): path.read_bytes() for path in paths}
     if (name := notebook.path.name) in files:  # it will lie beside its results, on another machine
         files[name] = files[name].replace(bytes(out), b".").replace(os.fsencode(folder), b".")

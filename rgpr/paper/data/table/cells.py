@@ -16,7 +16,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from rgpr._core.arguments import suggest
-from rgpr.paper.data.table.numbers import GAPS, MARKS, amount, is_number, tidy
+from rgpr.paper.data.table.numbers import GAPS, MARKS, amount, is_number, is_price, tidy
 from rgpr.paper.data.table.sheet import Sheet
 
 _SAMPLED = 500  # cells of a column and chunk, in which the decimal mark is looked for
@@ -156,6 +156,8 @@ def _decimal_mark(sheet: Sheet, usual: str | None) -> str:
             numbers = [(row, cell) for row, cell in cells.items() if is_number(cell)]
             for row, cell in numbers if len(numbers) >= 0.8 * len(cells) else ():
                 point, comma = (amount(cell, mark)[0] for mark in MARKS)
+                if sheet.delimiter == "," and is_price(cell) and not math.isnan(point):
+                    comma = point  # where "$248,200" is written like that, it has no decimals
                 place, commas = f"row {row}, column {name!r} holds {cell!r}", commas or "," in cell
                 if math.isnan(point) or math.isnan(comma):
                     only.setdefault("," if math.isnan(point) else ".", place)

@@ -11,13 +11,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rgpr.paper.data.datasets import Splits
+from rgpr._data import wild
+from rgpr.paper.data.datasets import Splits, held_out_sizes
 from rgpr.paper.data.table.cells import Cells, Table, reading
 from rgpr.paper.data.table.columns import Matrix, role
 
 T = TypeVar("T")
-_FEWEST_ROWS = 30
-_HELD_OUT = 10_000
+_WILD = 10.0  # times as far from the median as all other values of its column
 _CLASSES = 10  # a target with at most this many values, all whole, may be class numbers
 
 
@@ -46,18 +46,30 @@ class OwnTable:
         with reading(path) as file:
             table = Table(file)
             goal = table.find(target) if target else table.columns[-1]
-            known = _usable_rows(goal)
+            known, self._notes = _usable_rows(goal), table.notes
             others = [table.find(cells.name) for cells in table.columns if cells is not goal]
             self._roles = {cells.name: role(cells) for cells in others}
             used = [
                 (cells, encode) for cells in others if (encode := self._roles[cells.name].encode)
             ]
-            del others, table.columns
+            numeric = [cells for cells, _ in used if cells.words is None]
+            if not known.all():
+                self._notes.append(f"{(~known).sum():,} row(s) without a target are left out.")
+            for cells in (*numeric, goal):
+                if (far := _is_wild(cells.numbers) & known).any():
+                    self._notes.append(
+                        f"{far.sum():,} row(s) are left out, since {cells.place(far)}, which is "
+                        "far from all other values."
+                    )
+                    known &= ~far
+            self._ranges = {cells.name: _range(cells.numbers[known]) for cells in numeric}
+            del others, numeric, table.columns
             if not used:
                 raise ValueError(
                     "a table needs two or more columns, separated by commas, semicolons or tabs: "
                     f"the target {goal.name!r}, and one that is neither empty nor an id."
                 )
+            self._held_out = held_out_sizes(known.sum(), "usable rows")
             # Each column is freed once it is encoded, so that the table is never held twice.
             parts = [encode(cells)[known] for cells, encode in _popped(used)]
             parts.append(goal.numbers[known, None])
@@ -65,13 +77,10 @@ class OwnTable:
             end = 0
             for part in _popped(parts):
                 self.values[:, end : (end := end + part.shape[1])] = part
-        self.target, self._mark, self._notes = goal.name, table.mark, table.notes
+        self.target, self._mark = goal.name, table.mark
         self.title = f"the file {file.name}"
-        self._centre = self.values.mean(axis=0)
-        self._scale = np.array([each.std() if np.ptp(each) else 1.0 for each in self.values.T])
+        self._centre, self._scale = np.array([*map(_standardiser, self.values.T)]).T
         self._chosen = "" if target else ", since it is the last column"
-        if not known.all():
-            self._notes.append(f"{(~known).sum():,} row(s) without a target are left out.")
         levels = pd.unique(self.values[:, -1])
         self.warnings = [
             f"{goal.name!r} has only {len(levels)} values, all whole numbers. If they stand for "
@@ -87,11 +96,10 @@ class OwnTable:
         return "\n".join([*lines, *self._notes, *(f"Warning: {text}" for text in self.warnings)])
 
     def split(self, seed: int) -> Splits:
-        """Standardized rows at random: a fifth each to validate and to test, up to 10,000."""
+        """Standardized rows, drawn at random to train, to validate and to test."""
         rows = np.random.RandomState(seed).permutation(len(self.values))
-        size = min(len(rows) // 5, _HELD_OUT)
-        parts = [rows[2 * size :], rows[:size], rows[size : 2 * size]]
-        standard = (self._standardized(self.values[part]) for part in parts)
+        validation, test, train = np.split(rows, np.cumsum(self._held_out))
+        standard = (self._standardized(self.values[part]) for part in (train, validation, test))
         return Splits("table", self.title, *((part[:, :-1], part[:, -1]) for part in standard))
 
     def in_units(self, standardized: Tensor) -> Tensor:
@@ -111,17 +119,39 @@ class OwnTable:
                 labels.insert(labels.shape[1], cells.name, cells.texts(), allow_duplicates=True)
         notes = np.full(len(labels), "", object)
         for name, cells in used.items():
+            low, high = self._ranges.get(name, (-np.inf, np.inf))
+            margin = (high - low) / 2
+            far = (cells.numbers < low - margin) | (cells.numbers > high + margin)
+            notes[far] += f"{name} is far outside the training range of {low:.10g} to {high:.10g}. "
             known = self._roles[name].known
             if known is None:
                 notes[cells.is_gap] += f"{name} is empty. "
             else:
-                new = [text.casefold() not in known for text in cells.texts()]
-                notes[new] += f"This {name} is not in the training rows. "
+                new = np.array([text.casefold() not in known for text in cells.texts()])
+                notes[new & cells.is_gap] += f"{name} is empty. "
+                notes[new & ~cells.is_gap] += f"This {name} is not in the training rows. "
         return NewRows(self._standardized(inputs), labels, [note.strip() for note in notes])
 
     def _standardized(self, values: Matrix) -> Tensor:
         size = values.shape[1]
         return torch.from_numpy((values - self._centre[:size]) / self._scale[:size]).float()
+
+
+def _standardiser(column: Matrix) -> tuple[float, float]:
+    """Its centre and its scale. A mark of 0 or 1 stays as it is, or a rare one would be huge."""
+    if ((column == 0) | (column == 1)).all():
+        return 0.0, 1.0
+    return float(column.mean()), float(column.std()) if np.ptp(column) else 1.0
+
+
+def _is_wild(numbers: Matrix) -> np.typing.NDArray[np.bool_]:
+    """Which cells hold what must be a typing error, or a code such as -9999."""
+    deviations = torch.from_numpy(np.nan_to_num(np.abs(numbers - np.nanmedian(numbers))))[:, None]
+    return (deviations > wild.ceiling(deviations, _WILD))[:, 0].numpy()
+
+
+def _range(numbers: Matrix) -> tuple[float, float]:
+    return float(np.fmin.reduce(numbers)), float(np.fmax.reduce(numbers))
 
 
 def _popped(items: list[T]) -> Iterator[T]:
@@ -137,9 +167,6 @@ def _usable_rows(goal: Cells) -> np.typing.NDArray[np.bool_]:
         )
     goal.require_numbers()
     known = ~goal.is_gap
-    if known.sum() < _FEWEST_ROWS or np.ptp(goal.numbers[known]) == 0:
-        raise ValueError(
-            f"it needs at least {_FEWEST_ROWS} rows with a target, and a target that varies. "
-            f"{goal.name!r} has {known.sum()}, with {len(set(goal.numbers[known]))} value(s)."
-        )
+    if len(pd.unique(goal.numbers[known])) < 2:
+        raise ValueError(f"it needs a target that varies, and {goal.name!r} does not.")
     return known

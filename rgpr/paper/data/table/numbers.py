@@ -53,3 +53,9 @@ def amount(cell: str, mark: str) -> tuple[float, str]:
 def is_number(cell: str) -> bool:
     """Under either decimal mark."""
     return any(not math.isnan(amount(cell, mark)[0]) for mark in MARKS)
+
+
+def is_price(cell: str) -> bool:
+    """Whether a currency stands before the number, as it does in English."""
+    found = _AMOUNTS["."].fullmatch(cell)
+    return bool(found and found["before"])
