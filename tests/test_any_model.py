@@ -9,7 +9,6 @@ from rgpr.kernels import dscs_diagonal
 from tests import cases, zoo
 
 pytestmark = [  # the networks are untrained
-    pytest.mark.filterwarnings("ignore:.*(examples correctly|is underconfident|temperature)"),
     pytest.mark.filterwarnings("ignore:.*nested tensors is in prototype"),
 ]
 TAPS = ["raw", "standardized", "whitened", "radial"]

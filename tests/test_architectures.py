@@ -43,7 +43,6 @@ def images(rows=6, size=64):
     return torch.rand(rows, 3, size, size), torch.arange(rows) % 3
 
 
-@pytest.mark.filterwarnings("ignore:.*prior is too wide")  # the networks are untrained
 @pytest.mark.parametrize(("library", "name"), STOCK)
 def test_stock_models_are_tapped_at_the_end_of_each_stage(library, name):
     net, train = stock(library, name), images()
@@ -54,8 +53,6 @@ def test_stock_models_are_tapped_at_the_end_of_each_stage(library, name):
     assert model.predict(1e12 * train[0]).confidence.max() < 1 / 3 + 1e-3
 
 
-@pytest.mark.filterwarnings("ignore:.*of the first examples correctly")
-@pytest.mark.filterwarnings("ignore:.*(makes no mistake|upper bound)")  # it is untrained
 @pytest.mark.parametrize("name", cases.WITH_NETWORK)
 def test_every_base_takes_a_mobilenet(name):
     # It has grouped convolutions, in-place activations, residual blocks, gates and dropout.
@@ -66,7 +63,6 @@ def test_every_base_takes_a_mobilenet(name):
     assert model.predict(1e12 * train[0][:2]).confidence.max() < 1 / 3 + 1e-3
 
 
-@pytest.mark.filterwarnings("ignore:.*of the first examples correctly")
 def test_all_layer_laplace_takes_a_densenet_whose_factors_are_mostly_zero():
     # At 1×1 resolution eight ninths of each patch is padding, on which LAPACK alone can fail.
     train = images(size=32)

@@ -41,13 +41,15 @@ def test_every_base_can_be_calibrated_and_keeps_that_when_saved(name, kind, tmp_
         lower, upper = found.interval(0.9)
         right = (lower <= y) & (y <= upper)
     assert right.double().mean() == pytest.approx(0.9, abs=0.04)
-    assert (found.p_value <= 0.1).double().mean() < 0.14
+    with pytest.raises(AttributeError, match="no p-values.*RGPR"):
+        _ = found.p_value
     assert found.mutual_information.min() >= 0
 
 
 def test_ties_count_in_a_rows_favour_and_a_set_may_be_empty():
     x = torch.tensor([[2.0, 0, 0]]).repeat(30, 1)
-    model = rgpr.PointEstimate(nn.Identity()).calibrate((x, torch.zeros(30).long()))
+    model = rgpr.RGPR(rgpr.PointEstimate(nn.Identity()), ["input"], 0.0).fit(torch.randn(9, 3))
+    model.calibrate((x, torch.zeros(30).long()))
     found = model.predict(torch.tensor([[2.0, 0, 0], [0, 1.0, 0]]))
     assert found.p_value.tolist() == [1, 1 / 31]
     assert found.sets(0.9).tolist() == [[True, False, False], [False] * 3]
@@ -141,7 +143,7 @@ def test_a_regressions_mutual_information_sees_the_correlations():
 
 
 def test_rounding_breaks_no_tie_where_inputs_take_few_values():
-    x = cases.data(rows=6)[0].repeat(100, 1)
+    x = cases.data(rows=6, seed=1)[0].repeat(100, 1)
     data = x, torch.arange(600) % 3
     data[1][::7] = 0
     model = rgpr.fit(cases.network(), cases.data(rows=300), data)

@@ -152,7 +152,6 @@ def test_outputs_with_logits_are_unwrapped(name, wrap):
 
 
 @with_network
-@pytest.mark.filterwarnings("ignore:.*makes no mistake")
 def test_a_single_logit_gives_two_columns(name):
     x, y = cases.data(outputs=1)
     model = cases.extended(name, Wrapped(cases.network(outputs=1), torch.squeeze), train=(x, y))

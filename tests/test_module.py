@@ -13,7 +13,6 @@ from tests import cases, zoo
 from tests.gp.test_convgp import bars
 
 pytestmark = [
-    pytest.mark.filterwarnings("ignore:.*(examples correctly|is underconfident)"),  # untrained
     pytest.mark.filterwarnings("ignore:.*nested tensors is in prototype"),
 ]
 SEVERAL_PASSES = {

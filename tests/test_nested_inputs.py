@@ -13,8 +13,6 @@ from torchvision.transforms import v2
 import rgpr
 from tests import cases, zoo
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(examples correctly|is underconfident)")
-
 
 def _unpadded(data):
     """One example per row, each of its own length, as a tokenizer's `map` leaves them."""
@@ -79,9 +77,9 @@ class Masked(nn.Module):
 def test_a_tensor_that_the_network_could_take_is_not_dropped_in_silence():
     net, ids, weights = Masked(), torch.randint(30, (8, 5)), torch.rand(8, 5)
     model, labels = rgpr.PointEstimate(net), torch.arange(8) % 3
-    with pytest.warns(UserWarning, match="importance will not reach .* takes weights. Rename"):
+    with pytest.raises(ValueError, match="importance would not reach .* takes weights. Rename"):
         model.predict({"ids": ids, "importance": weights})
-    with pytest.warns(UserWarning, match=r"also takes weights.*\(\(first, second\), targets\)"):
+    with pytest.raises(ValueError, match=r"also takes weights.*\(\(first, second\), targets\)"):
         model.fit([(ids, labels, weights)])
     for advised in ({"ids": ids, "weights": weights}, [((ids, weights), labels)]):
         torch.testing.assert_close(model.predict(advised).mean, net(ids, weights).double())

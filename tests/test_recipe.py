@@ -1,7 +1,6 @@
 """`rgpr.fit`, radial taps, and the certificate."""
 
 import copy
-import warnings
 
 import numpy as np
 import pytest
@@ -116,7 +115,7 @@ def test_the_residual_is_the_formula_worked_out_with_numpy():
     x = torch.cat([x, 30 * x])
     median, upper = np.quantile(direction(validation[0]), [0.5, 0.84], method="nearest")
     z, far = (direction(x) - median) / (upper - median), size(read(x)[0]) / size(h).max()
-    expected = model.variance * np.arcsinh(z.clip(0)) ** 3 / 3 + 1e6 * (far - 2).clip(0) ** 3 / 3
+    expected = model.variance * z.clip(0) ** 3 / 3 + 1e6 * (far - 2).clip(0) ** 3 / 3
     found = model.predict(x)
     np.testing.assert_allclose(found.by_tap["features"], z, atol=1e-6)
     np.testing.assert_allclose(found.residual_variance, expected, rtol=1e-5, atol=1e-9)
@@ -182,8 +181,7 @@ class Adversarial(nn.Module):
 @pytest.mark.parametrize("build", [Adversarial, lambda outputs: nn.Linear(4, outputs)])
 def test_no_gradient_attack_passes_the_radius_and_the_bound_is_not_idle(build, outputs, base):
     net, x, classes = build(outputs), torch.randn(500, 4), max(2, outputs)
-    with warnings.catch_warnings(action="ignore"):
-        fitted = base(net).fit((x, torch.randint(classes, (500,))))
+    fitted = base(net).fit((x, torch.randint(classes, (500,))))
     model = rgpr.RGPR(fitted, variance=0.0, taps="radial").fit(x)
     module, centre = model.module(), x.mean(dim=0)
     unit = (
@@ -234,7 +232,7 @@ def test_mistakes_are_named():
         model.tune(validation, outliers=train[0])
     with pytest.raises(ValueError, match="share one σ²"):
         model.variance = [1.0, 2.0, 3.0]
-    with pytest.raises(ValueError, match="at least 2 validation rows, and got 1"):
-        rgpr.fit(cases.network(), train, tuple(part[:1] for part in validation))
+    with pytest.raises(ValueError, match="at least 24 validation rows, and got 23"):
+        rgpr.fit(cases.network(), train, tuple(part[:23] for part in validation))
     with pytest.raises(ValueError, match="no targets"):
         rgpr.fit(cases.network(), train, validation[0])

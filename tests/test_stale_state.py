@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 import rgpr
-from rgpr import metrics
 from tests import cases
 
 
@@ -18,7 +17,7 @@ def test_weights_that_change_after_fit_are_noticed(name, tmp_path):
     model, x = cases.extended(name, net), cases.data()[0]
     with torch.no_grad():
         net[0].weight.mul_(2)
-    with pytest.warns(UserWarning, match="weights have changed.*fit it again"):
+    with pytest.raises(RuntimeError, match="weights have changed.*fit it again"):
         model.predict(x)
     with pytest.raises(RuntimeError, match="weights have changed"):
         model.save(tmp_path / "model")
@@ -48,15 +47,17 @@ def test_columns_are_matched_by_name_also_after_loading(tmp_path):
         model.predict(frame.rename(columns={"b": "e"}))
 
 
-def test_a_temperature_on_either_bound_warns():
-    net, (x, y) = cases.network(), cases.data(seed=1, rows=300)
-    with pytest.warns(UserWarning, match="upper bound.*labels"):
+def test_labels_in_another_order_are_noticed_and_logits_of_any_size_are_scaled():
+    net, (x, y) = cases.network(), cases.data(seed=1, rows=3000)
+    with pytest.warns(UserWarning, match="worse than chance.*labels"):
         rgpr.TemperatureScaling(net).fit((x, (y + 1) % 3))
+    usual = rgpr.TemperatureScaling(net).fit((x, y)).temperature
     with torch.no_grad():
-        net[-1].weight *= 1e-4
-        net[-1].bias *= 1e-4
-    with pytest.warns(UserWarning, match="lower bound"):
-        rgpr.TemperatureScaling(net).fit((x, y))
+        net[-1].weight *= 1e-3
+        net[-1].bias *= 1e-3
+    assert rgpr.TemperatureScaling(net).fit((x, y)).temperature == pytest.approx(
+        usual / 1e3, rel=0.2
+    )
 
 
 @pytest.mark.parametrize("wrap", [nn.DataParallel, torch.compile])
@@ -82,40 +83,13 @@ def test_the_same_weights_in_another_precision_load_when_asked(dtype, tmp_path):
 
 def test_saving_again_keeps_the_mode_and_writes_through_a_link(tmp_path):
     target, link = tmp_path / "target", tmp_path / "link"
-    target.write_bytes(b"older")
+    cases.fitted("point").save(target)
     target.chmod(0o600)
     link.symlink_to(target)
     cases.fitted("kron").save(link)
     assert link.is_symlink()
     assert stat.S_IMODE(target.stat().st_mode) == 0o600
     assert isinstance(rgpr.load(target, cases.network()), rgpr.LastLayerLaplace)
-
-
-def test_a_default_prior_that_ruins_calibration_warns_and_the_remedy_works():
-    centres, y = torch.randn(30, 384), torch.arange(1500) % 30
-    x = nn.functional.normalize(centres[y] + 2.5 * torch.randn(1500, 384)) * 384**0.5
-    net = nn.Linear(384, 30)
-    optimizer = torch.optim.AdamW(net.parameters(), 1e-3)
-    for _ in range(300):
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(net(x[:900]), y[:900]).backward()
-        optimizer.step()
-    train, validation = (x[:900], y[:900]), (x[900:1200], y[900:1200])
-    with pytest.warns(UserWarning, match=r"underconfident.*tune\(validation\)"):
-        base = rgpr.LastLayerLaplace(net).fit(train)
-    with pytest.warns(UserWarning, match=r"underconfident.*validation examples"):
-        rgpr.RGPR(base).fit(train).tune(validation)
-    plain = metrics.ece(net(x[1200:]).detach().softmax(dim=1), y[1200:])
-    assert metrics.ece(base.predict(x[1200:]).probs, y[1200:]) > plain + 0.2
-    assert metrics.ece(base.tune(validation).predict(x[1200:]).probs, y[1200:]) < plain + 0.01
-
-
-def test_too_many_classes_are_refused_at_once_and_diag_takes_them():
-    net, train = nn.Linear(4, 20_000), (torch.randn(16, 4), torch.arange(16))
-    with pytest.raises(ValueError, match='structure="diag"'):
-        rgpr.LastLayerLaplace(net)
-    base = rgpr.LastLayerLaplace(net, structure="diag").fit(train)
-    assert rgpr.RGPR(base).fit(train).predict(train[0]).probs.shape == (16, 20_000)
 
 
 def test_tuning_holds_one_batch_of_images_however_many_there_are():

@@ -32,7 +32,6 @@ def test_a_loaded_model_predicts_and_tunes_identically(name, likelihood, tmp_pat
 
 @pytest.mark.parametrize("classes", [6, 17])
 @pytest.mark.parametrize("name", ["kron", "linearized", "sampled"])
-@pytest.mark.filterwarnings("ignore:.*prior is too wide")  # the network is untrained
 def test_wide_layers_predict_identically_too(name, classes, tmp_path):
     # Large products take other routes, and their rounding depends on the layout in memory.
     net, x = mlp(4, 512, classes), torch.randn(32, 4)
@@ -72,13 +71,56 @@ def test_calibrated_files_keep_their_decisions_also_when_saved_again(version, na
         torch.testing.assert_close(calibrated.answers(each, x), expected, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", [n for n in cases.BASES if n not in ("bno", "rio", "svgp")])
-@pytest.mark.parametrize("taps", ["standardized", "whitened"])
+@pytest.mark.parametrize("name", cases.BASES)
+@pytest.mark.parametrize("taps", ["standardized", "whitened", "radial"])
 def test_a_file_holds_no_training_rows(name, taps, tmp_path):
-    x = cases.data()[0]
-    cases.extended(name, taps=taps).save(tmp_path / "model")
-    stored = safetensors.torch.load_file(tmp_path / "model").values()
-    assert not torch.isin(x, torch.cat([tensor.flatten().float() for tensor in stored])).any()
+    x, y = cases.data()
+    x, y = torch.cat([x, x[:1].repeat(200, 1)]), torch.cat([y, y[:1].repeat(200)])
+    x = (x - x.mean(dim=0)) / x.std(dim=0, correction=0)  # so that no change of units hides one
+    cases.extended(name, train=(x, y), taps=taps).save(tmp_path / "model")
+    assert nearest_stored(x, tmp_path / "model") > 0.02
+
+
+def nearest_stored(rows, path):
+    stored = safetensors.torch.load_file(path).values()
+    alike = [t.reshape(-1, rows.shape[1]) for t in stored if t.shape[-1:] == rows.shape[1:]]
+    return torch.cdist(rows.double(), torch.cat(alike).double()).min()
+
+
+def test_a_file_holds_no_patch_and_no_rows_features(tmp_path):
+    images, labels = torch.randn(40, 1, 6, 6), torch.arange(40) % 2
+    model = rgpr.gp.ConvGP(inducing_points=20, patch=3).fit((images, labels), epochs=1)
+    model.save(tmp_path / "model")
+    patches = torch.nn.functional.unfold(images, 3).mT.flatten(0, 1) / model._layout["scale"]
+    assert nearest_stored(patches, tmp_path / "model") > 0.3
+    net = mlp(36, 30, 2)
+    model = rgpr.gp.GPDNN(net).fit((images.flatten(1), labels), epochs=1, lr=0.02)
+    model.save(tmp_path / "model")
+    features = net[:-1](images.flatten(1)).detach() / model._layout["scale"]
+    assert nearest_stored(features, tmp_path / "model") > 0.3
+
+
+def test_a_model_that_would_give_its_rows_away_is_not_saved(tmp_path):
+    model = rgpr.RGPR(cases.fitted("point")).fit(cases.data(rows=1)[0].repeat(50, 1))
+    with pytest.raises(ValueError, match="fewer than 4 distinct rows"):
+        model.save(tmp_path / "model")
+    older = rgpr.load(ROOT / "tests" / "saved" / "v2" / "svgp.safetensors")
+    with pytest.raises(ValueError, match="earlier release.*Fit it again"):
+        older.save(tmp_path / "model")
+    assert not list(tmp_path.iterdir())
+
+
+def test_only_a_saved_model_or_an_empty_file_is_replaced(tmp_path):
+    model, path = cases.fitted("kron"), tmp_path / "model.safetensors"
+    for content in (safetensors.torch.save(model.network.state_dict()), b"my notes"):
+        path.write_bytes(content)
+        with pytest.raises(FileExistsError, match="model.safetensors would be overwritten"):
+            model.save(path)
+        assert path.read_bytes() == content
+    for content in (b"", (ROOT / "tests" / "saved" / "v1" / "swag.safetensors").read_bytes()):
+        path.write_bytes(content)
+        model.save(path)
+        assert type(rgpr.load(path, model.network)) is rgpr.LastLayerLaplace
 
 
 @pytest.fixture

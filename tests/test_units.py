@@ -99,7 +99,7 @@ def test_tuning_gives_an_overfitted_network_intervals_that_cover_new_rows(name, 
         return ((found.mean - y).abs() < 1.96 * found.std.hypot(found.noise_std)).double().mean()
 
     base = cases.fitted(name, copy.deepcopy(net), "regression", train)
-    assert name != "point" or coverage(base) < 0.3
+    assert coverage(base) > 0.85
     assert 0.92 < coverage(base.tune(validation)) < 0.98
     if name == "point":
         torch.testing.assert_close(

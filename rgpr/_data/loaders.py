@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from torch.utils.data import BatchSampler, DataLoader, IterableDataset, RandomSampler
+from torch.utils import data
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset
+
+# Any other sampler is random if two passes differ. With very few rows they might not.
+_RANDOM = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
 
 
 def in_order(loader: DataLoader[Any]) -> DataLoader[Any]:
@@ -12,7 +16,7 @@ def in_order(loader: DataLoader[Any]) -> DataLoader[Any]:
     options: dict[str, Any] = {"batch_size": loader.batch_size}
     if not isinstance(loader.dataset, IterableDataset):
         batches = _indices(loader)
-        if isinstance(loader.sampler, RandomSampler) or batches != _indices(loader):
+        if isinstance(loader.sampler, _RANDOM) or batches != _indices(loader):
             batches = _sorted(batches, len(loader.dataset))  # type: ignore[arg-type]
         elif not getattr(loader.batch_sampler, "drop_last", False) and loader.in_order:
             return loader

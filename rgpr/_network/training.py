@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from rgpr._core import progress
-from rgpr._core.arguments import warn
 from rgpr._data import batches
 
 _UNSEEN_STEPS = 25  # on a GPU, which has to stop whenever we look at the loss
@@ -38,6 +38,11 @@ def seeded(*seeds: int) -> Iterator[torch.Generator]:
         yield torch.default_generator
 
 
+def fewest_rows(network: nn.Module) -> int:
+    """How many a batch needs to train this network, in the modes that its layers have now."""
+    return 1 + any(isinstance(m, _BatchNorm) and m.training for m in network.modules())
+
+
 def train(
     loss: Callable[[Any, Tensor], Tensor],
     optimizer: torch.optim.Optimizer,
@@ -49,14 +54,15 @@ def train(
     batch_size: int = batches.BATCH_SIZE,
     read: Callable[..., Iterable[tuple[Any, Tensor]]] = batches.examples,
     start: int = 0,
+    fewest: int = 2,
     after_step: Callable[[], object] = lambda: None,
     after_epoch: Callable[[int], object] = lambda done: None,
 ) -> None:
     """Minimise `loss(inputs, targets)` from epoch `start` to `epochs`.
 
     Each epoch is seeded by its number, so a resumed run equals an uninterrupted one.
-    A batch of one row is skipped, since BatchNorm cannot train on it. `read` makes the
-    batches.
+    `read` makes the batches. One of less than `fewest` rows is skipped, since BatchNorm cannot
+    train on a single row.
     """
     losses: list[Tensor] = []
 
@@ -71,16 +77,16 @@ def train(
 
     with progress.Task(label):
         for epoch in progress.counted(range(start, epochs), epochs, "epoch", done=start):
-            steps = skipped = 0
+            steps = skipped = used = 0
             with seeded(seed, epoch) as generator, torch.enable_grad():
                 for x, y in read(data, batch_size, shuffle=generator):
-                    if len(x) == 1:
+                    if len(x) < fewest:
                         skipped += 1
                         continue
                     optimizer.zero_grad()
                     value = loss(x, y)
                     losses.append(value.detach())
-                    steps += 1
+                    steps, used = steps + 1, used + len(x)
                     if value.is_cpu or len(losses) == _UNSEEN_STEPS:
                         look()
                     value.backward()
@@ -88,9 +94,10 @@ def train(
                     after_step()
             if losses:
                 look()
-            if steps == 0:
-                raise ValueError(f"{label} needs batches of at least two rows to train on.")
-            if skipped > 1 and epoch == start:
-                warn(f"{label} skips {skipped} batches of one row. Pad the rows, and batch them.")
+            if steps == 0 or skipped > max(1, used / 10):
+                raise ValueError(
+                    f"{label} needs batches of at least two rows for the network's BatchNorm, and "
+                    f"{skipped} have one. Pad the rows to one length, and batch them."
+                )
             optimizer.zero_grad()
             after_epoch(epoch + 1)

@@ -217,7 +217,9 @@ class VariationalMethod(BaseMethod):
     def _train(
         self, data: batches.Data, rows: int, epochs: int | None, lr: float, size: int, seed: int
     ) -> None:
-        steps = max(1, sum(len(x) > 1 for x, _ in self.intake.examples(data, size)))
+        self._start_training()
+        fewest = training.fewest_rows(self._parts)
+        steps = max(1, sum(len(x) >= fewest for x, _ in self.intake.examples(data, size)))
         epochs = epochs or math.ceil(self._STEPS / steps)
         log_noise = self._exact(self._layout["spread"] / 2).log().requires_grad_()
         optimizer = self._optimizer(lr)
@@ -231,9 +233,8 @@ class VariationalMethod(BaseMethod):
                 return _expected_cross_entropy(marginals, y) + penalty
             return _expected_gaussian_nll(marginals, y, (2 * log_noise).exp()) + penalty
 
-        self._start_training()
         options: dict[str, Any] = {"epochs": epochs, "seed": seed, "batch_size": size}
-        options |= {"label": type(self).__name__, "read": self.intake.examples}
+        options |= {"label": type(self).__name__, "read": self.intake.examples, "fewest": fewest}
         options |= {"after_step": schedule.step, "after_epoch": lambda done: self._show()}
         training.train(loss, optimizer, data, **options)
         self._parts.eval()

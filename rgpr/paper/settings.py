@@ -72,5 +72,6 @@ def _read_tables(target: str, *files: tuple[Path, int]) -> None:
     from rgpr.paper.data.table.dataset import OwnTable
 
     table = OwnTable(files[0][0], target)
+    datasets.held_out_sizes(len(table.values), f"usable rows in {table.title}")
     for path, _ in files[1:]:
         table.new_rows(path)

@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import torch
@@ -278,10 +279,10 @@ class BaseMethod(Model):
             draft._schema = Schema(signature(self.network) if self._networks() else Signature())
             draft._witnesses = Witnesses() if watched else None
             yield draft
-            witnesses, draft._witnesses = draft._witnesses, None
             draft._fitted, draft._tuned = True, False
-            if witnesses is not None and witnesses.first:
-                draft._conclude(witnesses)
+            if draft._witnesses is not None and draft._witnesses.first:
+                draft._conclude(draft._witnesses)
+            draft._witnesses = None
             draft._note_weights()
             if self._tuned:
                 warn(f"fit() has undone {type(self).__name__}'s tuning: call tune() again.")
@@ -301,25 +302,24 @@ class BaseMethod(Model):
             try:
                 with self._fitting() as draft:
                     train(draft, rate)
-                    if lr is None and self.likelihood == "classification":
-                        draft._require_as_good_as_network()
+                    if lr is None and self._networks():
+                        remedy = "Use another base method, or pass an lr to keep what that gives."
+                        draft._require_as_good(partial(forward, self.network), remedy)
                 return
             except (FloatingPointError, WorseThanNetworkError):
                 if lr is not None or rate == rates[-1]:
                     raise
 
-    def _require_as_good_as_network(self) -> None:
+    def _require_as_good(self, network: Callable[[Inputs], Tensor], remedy: str) -> None:
+        """During `fit`, refuse a classifier that is much worse than the plain `network`."""
         assert self._witnesses is not None
-        if self._networks() and (
+        if self.likelihood == "classification" and (
             problem := self._witnesses.shortcoming(
-                lambda x: probit(self.outputs(x, None, 0)),
-                lambda x: probit(Gaussian(forward(self.network, x))),
+                lambda x: probit(self.outputs(x, None, 0)), lambda x: probit(Gaussian(network(x)))
             )
         ):
-            raise WorseThanNetworkError(
-                f"{type(self).__name__} came out much worse than its network: {problem}. Use other "
-                "settings or another base method. To keep it all the same, pass an lr of your own."
-            )
+            name = type(self).__name__
+            raise WorseThanNetworkError(f"{name} is worse than its network: {problem}. {remedy}")
 
     def _inspect(self, traced: Trace) -> None:
         traced.require_repeatable(self._CONTROLS)

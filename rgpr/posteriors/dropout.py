@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rgpr._core.outputs import Outputs, Samples
+from rgpr._core.outputs import Samples
 from rgpr._data import nested
 from rgpr._data.nested import Inputs, Nested
 from rgpr._network.copies import sharing
@@ -16,6 +16,7 @@ from rgpr._network.masks import Masking
 from rgpr._network.running import forward
 from rgpr._network.tracing import trace
 from rgpr.posteriors.base import BaseMethod
+from rgpr.posteriors.witnesses import Witnesses
 
 
 class _Rows(NamedTuple):
@@ -42,7 +43,6 @@ class MCDropout(BaseMethod):
     """
 
     thread_safe = True
-    remedy = "its dropout is too strong, or it was trained without it"
     _CONTROLS = "dropout"
     _woken: list[str] | None = None  # modules that give their dropout rate in train mode alone
     _layout: tuple[object, list[_Rows]] = None, []  # of each dropout, for the latest input shapes
@@ -87,9 +87,10 @@ class MCDropout(BaseMethod):
         with Masking(lambda *_: None):
             return super().forward(x)
 
-    def plain_outputs(self, x: Inputs, outputs: Outputs) -> Tensor:
-        """The network without dropout."""
-        return self.forward(x)
+    def _conclude(self, witnesses: Witnesses) -> None:
+        super()._conclude(witnesses)
+        remedy = "Train the network with this dropout or a weaker one, or use another base method."
+        self._require_as_good(self.forward, remedy)
 
     def _network_for(self, x: Inputs) -> nn.Module:
         """Attention modules pass a rate of zero in eval mode, so in a copy they get train mode."""

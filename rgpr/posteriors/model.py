@@ -244,7 +244,7 @@ class Model(ABC):
         return [] if self._seen is None else [self._seen]
 
     def held_out(self, data: batches.Data) -> Iterator[tuple[Inputs, Tensor]]:
-        """Checked examples for tuning or calibration, which must not be training rows."""
+        """Checked examples from which to take levels or a noise. They must not be training rows."""
         examples = self.intake.examples(data)
         for seen in self.training_rows():
             examples = seen.new(examples)

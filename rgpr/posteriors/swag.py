@@ -244,7 +244,8 @@ class SWAG(BaseMethod):
                     part.register_hook(square.mul)
         for weight, columns in self._columns.weights(network):
             weight.register_hook(columns.pow(-2).mul)
-        steps = sum(len(x) > 1 for x, _ in self.intake.examples(data, batch_size))
+        fewest = training.fewest_rows(network)
+        steps = sum(len(x) >= fewest for x, _ in self.intake.examples(data, batch_size))
         due = {math.ceil(steps * (i + 1) / per_epoch) % max(steps, 1) for i in range(per_epoch)}
         done = counting(1)
 
@@ -262,6 +263,7 @@ class SWAG(BaseMethod):
         optimizer = torch.optim.SGD(network.parameters(), **sgd)
         options: dict[str, Any] = {"epochs": epochs, "seed": self.seed, "batch_size": batch_size}
         options |= {"label": "SWAG", "read": self.intake.examples, "after_step": snapshot}
+        options["fewest"] = fewest
         training.train(loss, optimizer, data, **options)
 
     def _refit_statistics(self, data: batches.Data, batch_size: int, limit: int | None) -> None:

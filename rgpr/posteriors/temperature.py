@@ -64,7 +64,7 @@ class TemperatureScaling(BaseMethod):
         self.fit(validation)
 
     def _conclude(self, witnesses: Witnesses) -> None:
-        """Its rows were held out, so they may serve again for tuning."""
+        """Its rows were held out, so they may serve again."""
 
     def _reads_once(self) -> bool:
         return True

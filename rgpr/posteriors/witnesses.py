@@ -57,6 +57,8 @@ class Witnesses:
             return f"it is right on {right:.0%} of the rows, and its network on {plain_right:.0%}"
         if right - sure > max(0, plain_right - plain_sure) + 0.2 and nll > plain_nll + 0.05:
             return f"it is right on {right:.0%} of the rows, but only {sure:.0%} sure"
+        if nll > plain_nll + 1:
+            return f"its NLL is {nll:.1f}, and its network's {plain_nll:.2f}"
         return ""
 
 

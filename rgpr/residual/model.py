@@ -48,7 +48,7 @@ class RGPR(Model):
             an MLP. Token ids are never tapped. After `fit` it shows the choice.
         variance: σ², as one number or one per tap. "auto" gives the taps equal shares that add,
             on average over the fitted data, 0.1 to the logit variance; in regression 2 % of
-            each output's variance under the base, and at least 1 % of its noise variance.
+            each output's variance under the base, or up to 1 % of the noise's if that is tiny.
         taps: What the kernel sees: "standardized" activations as in the paper's experiments,
             "raw" ones as in its formulas, or one of this project's extensions: "whitened" ones, or
             the one distance of "radial", which `rgpr.fit` uses. That has a single σ².
@@ -203,7 +203,7 @@ class RGPR(Model):
         with self._updating("Tuning") as draft:
             intake, term = self.intake, self._unit_term()
             parts, labels = [], []
-            for x, y in self.held_out(validation):
+            for x, y in intake.examples(validation):
                 parts.append(self._outputs_and_kernels(term, x, seed))
                 labels.append(y)
                 if maker is not None:
@@ -407,7 +407,8 @@ class RGPR(Model):
         if self.likelihood == "classification":
             return tuning.equal_shares(kernels, 0.1), None
         noise = 0.0 if self.noise_std is None else self.noise_std.square()
-        sizes = (0.02 * variance / rows).clamp(min=0.01 * noise)
+        # Tuning can leave the base with next to no variance. The noise then gives the size.
+        sizes = (0.02 * variance / rows).maximum(0.01 * noise - variance / rows / 4)
         shares = (sizes / sizes.mean()).nan_to_num(1)
         return tuning.equal_shares(kernels, sizes.mean().item()), shares
 

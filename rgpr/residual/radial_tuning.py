@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rgpr import kernels
 from rgpr._core.constants import Constants
+from rgpr._data import wild
 from rgpr._data.seen import first_copies
 from rgpr.posteriors.scoring import Cached
 from rgpr.residual.spaces.radial import Measures, Radial, evidence
@@ -115,7 +116,10 @@ def _standardiser(columns: Tensor) -> tuple[Tensor, Tensor]:
     """The scale and shift that take each column's median to 0, and its 84th percentile to 1."""
     ordered = columns.sort(dim=0).values
     median, upper, top = (ordered[round(share * (len(ordered) - 1))] for share in (0.5, 0.84, 1))
-    gap, least = upper - median, 1e-4 * median.abs() + 1e-30  # below which it is rounding
+    # Among few rows, the two can be close by chance. So they count as at least two rows apart.
+    lowest, highest = wild.clipped(columns).aminmax(dim=0)
+    gap = (upper - median).maximum(2 * (highest - lowest) / len(columns))
+    least = 1e-4 * median.abs() + 1e-30  # below which it is rounding
     for other in (top - median, median.abs(), torch.ones_like(gap)):  # for data with many ties
         gap = gap.where(gap > least, other)
     return 1 / gap, -median / gap

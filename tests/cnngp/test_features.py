@@ -14,7 +14,7 @@ KINDS = {
     "variational Ω": partial(RandomFeatures, omega="variational"),
     "fixed D": SORF,
     "learned D": partial(SORF, diagonals="learned"),
-    "dropout D": partial(SORF, diagonals="dropout"),
+    "dropout D": partial(SORF, diagonals="dropout", keep=0.5),
 }
 
 

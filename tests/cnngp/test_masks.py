@@ -12,7 +12,7 @@ def dropped_layer():
     layers = nn.Sequential(*(nn.Linear(64, 64, bias=False) for _ in range(2)))
     for layer in layers:
         nn.init.eye_(layer.weight)
-    return cnngp.with_dropout(layers)
+    return cnngp.with_dropout(layers, keep=0.5)
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])

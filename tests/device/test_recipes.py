@@ -47,7 +47,6 @@ def test_a_step_moves_the_weights_as_on_the_cpu(name, device, monkeypatch, tmp_p
     assert (steps[1] - steps[0]).norm() < 0.05 * steps[0].norm()
 
 
-@pytest.mark.filterwarnings("ignore:.*(went astray|temperature|underconfident)")  # random labels
 def test_every_method_of_the_poster_is_trained_there(device, tmp_path):
     recipe = replace(RECIPES["shallow CNN"], **SMALL | {"epochs": 2, "batch_size": 50})
     data = random_data(recipe, 100)

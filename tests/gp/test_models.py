@@ -46,6 +46,15 @@ def assert_close_to(prediction, mean, variance):
     torch.testing.assert_close(prediction.variance, variance, atol=0.002, rtol=0.05)
 
 
+@pytest.fixture
+def _every_row(monkeypatch):
+    """The exact GP is the limit with an inducing point on each row, and the ELBO's own noise."""
+    for module in (rgpr.gp.svgp, rgpr.gp.bno):
+        monkeypatch.setattr(module, "groups", lambda rows, _: torch.arange(len(rows))[:, None])
+    monkeypatch.setattr(BNO, "_conclude", lambda *_: None)
+
+
+@pytest.mark.usefixtures("_every_row")
 def test_svgp_with_every_row_as_inducing_point_is_the_exact_gp():
     x, y, new = curve()
     model = SVGP("regression").fit((10 * x + 5, 3 * y + 7), epochs=700, lr=0.05)
@@ -59,6 +68,7 @@ def test_svgp_with_every_row_as_inducing_point_is_the_exact_gp():
     assert_close_to(model.predict(10 * new + 5), mean + 3 * y.mean() + 7, variance)
 
 
+@pytest.mark.usefixtures("_every_row")
 def test_bno_with_every_row_as_inducing_point_is_the_exact_gp_on_the_residuals():
     (x, y, new), net = curve(), nn.Linear(1, 1).double().requires_grad_(False)
     model = BNO(net, "regression").fit((x, y), epochs=700, lr=0.05)

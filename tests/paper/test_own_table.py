@@ -6,9 +6,13 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
-from rgpr.paper.data.table import sheet
+import rgpr
+from rgpr.paper import profiles
+from rgpr.paper.data.table import forecast, sheet
 from rgpr.paper.data.table.dataset import OwnTable
+from rgpr.paper.networks import recipes
 from rgpr.runner.cli import main
 
 ROWS = 40
@@ -113,13 +117,15 @@ def test_what_is_ambiguous_or_no_regression_is_said(tmp_path):
 def test_new_rows_are_matched_by_name_and_keep_their_ids(tmp_path):
     houses().to_csv(tmp_path / "a.csv", index=False)
     table, new = OwnTable(tmp_path / "a.csv"), houses().drop(columns="price").iloc[3:6, ::-1]
-    new.loc[5, "town"] = "Bonn"
+    new.loc[5, ["town", "area"]] = "Bonn", 700
     new.to_excel(tmp_path / "b.xlsx", index=False)
     rows, inputs = table.new_rows(tmp_path / "b.xlsx"), expected()[:, :-1]
     standardized = (inputs - inputs.mean(axis=0)) / inputs.std(axis=0)
+    standardized[:, [1, 2, 4]] = inputs[:, [1, 2, 4]]  # marks of 0 and 1 stay as they are
     np.testing.assert_allclose(rows.inputs[:2], standardized[3:5], atol=1e-5)
     assert rows.labels["id"].tolist() == ["0021", "0028", "0035"]
-    assert rows.notes == ["", "area is empty.", "This town is not in the training rows."]
+    far = "area is far outside the training range of 50.5 to 138.5."
+    assert rows.notes == ["", "area is empty.", f"This town is not in the training rows. {far}"]
     new.drop(columns="area").to_csv(tmp_path / "b.csv")
     with pytest.raises(ValueError, match="b.csv: there is no column 'area'"):
         table.new_rows(tmp_path / "b.csv")
@@ -135,10 +141,49 @@ def test_the_notebook_reports_first_on_the_table_and_predicts_a_second(
     frame[:120].to_excel("a.xlsx", index=False)
     frame[120:].drop(columns="price").to_csv("b.csv", index=False)
     assert main("run uci_regression -p csv a.xlsx -p predict b.csv".split()) == 0
-    assert "prediction of price is typically off by" in capsys.readouterr().err
+    printed = capsys.readouterr().err
+    assert "prediction of price is typically off by" in printed
     found, truth = pd.read_csv("runs/predictions.csv"), frame.price[120:].to_numpy()
+    assert f"{found.prediction[0]:,}" in printed
+    assert (found.prediction % 100 == 0).all()
     assert np.sqrt(np.mean((found.prediction - truth) ** 2)) < 0.3 * truth.std()
     assert np.mean((found.lower_95 < truth) & (truth < found.upper_95)) >= 0.8
+
+
+def test_a_price_with_grouped_thousands_is_no_decimal(tmp_path):
+    prices = 248_200 + 1100 * np.arange(ROWS)
+    frame = pd.DataFrame({"area": 3 * np.arange(ROWS), "price": map("${:,}".format, prices)})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    assert OwnTable(tmp_path / "a.csv").values[:, -1].tolist() == prices.tolist()
+
+
+def test_a_wild_cell_is_left_out_by_name_and_a_short_table_is_refused(tmp_path, capsys):
+    frame = houses()
+    frame.loc[7, "area"] = -9999
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    table = OwnTable(tmp_path / "a.csv")
+    assert len(table.values) == ROWS - 1
+    assert "row 9, column 'area' holds '-9999', which is far from all other values" in str(table)
+    assert main(["run", "uci_regression", "-p", "csv", str(tmp_path / "a.csv")]) == 2
+    assert "39 usable rows in the file a.csv, and at least 50" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_empty_cell_keeps_a_usable_interval_and_an_absurd_one_widens_it(
+    seed, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("RGPR_CACHE", str(tmp_path))
+    frame = houses(80).drop(columns="sold")
+    frame["price"] += np.random.RandomState(0).normal(0, 5000, 80)
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame[:3].assign(area=[90, np.nan, 700]).to_csv(tmp_path / "b.csv", index=False)
+    own = OwnTable(tmp_path / "a.csv")
+    data, new = own.split(seed), own.new_rows(tmp_path / "b.csv")
+    network = recipes.trained(profiles.table_recipe(seed), data, torch.device("cpu"))
+    model = rgpr.fit(network, data.train, data.validation, "regression", seed=seed)
+    found = forecast.table(own, new, model.predict(new.inputs))
+    usual, empty, absurd = found.upper_95 - found.lower_95
+    assert empty < 10 * usual < absurd
 
 
 def test_reading_takes_a_small_multiple_of_the_files_size(tmp_path, monkeypatch):

@@ -50,12 +50,12 @@ def test_linked_classes_count_and_whatever_is_left_out_is_named(tmp_path):
     root = tmp_path / "root"
     for folder in (root / "cats", tmp_path / "elsewhere"):
         folder.mkdir(parents=True)
-        for number in range(5):
+        for number in range(25):
             Image.new("RGB", (4, 4)).save(folder / f"{number}.png")
     (root / "dogs").symlink_to(tmp_path / "elsewhere")
     (root / "cats" / "loop").symlink_to(root)
     classes, parts = folders.labelled(root, to_tensor, 0)
-    assert (classes, sum(map(len, parts))) == (["cats", "dogs"], 10)
+    assert (classes, sum(map(len, parts))) == (["cats", "dogs"], 50)
 
     (root / "birds").mkdir()
     (root / "birds" / "a.heic").touch()

@@ -9,7 +9,6 @@ from rgpr.paper.data import datasets
 from rgpr.paper.methods import poster
 from rgpr.paper.networks import noise, poster_recipes
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*went astray")  # the images are noise
 PLAIN = poster.PosterRecipe("shallow", 2, epochs=4, features=8, lr=1e-2, watched=True)
 
 

@@ -47,7 +47,7 @@ MIDDLES = {
     "pruned": lambda: prune.l1_unstructured(nn.Linear(8, 8), "weight", 0.5),
     "a lock and a buffer": Shift,
 }
-pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm", "ignore:.*examples correctly")
+pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm")
 
 
 def network(middle):

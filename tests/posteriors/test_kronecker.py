@@ -125,17 +125,15 @@ def test_a_layer_too_wide_to_decompose_is_left_out_with_a_warning():
     assert (model.layers, model.fixed_layers) == (["2"], ["0"])
 
 
-def test_the_sampled_predictive_needs_a_chosen_prior():
-    x, y = cases.data()
-    model = rgpr.KroneckerLaplace(cases.network(), predictive="sampled").fit((x, y))
-    with pytest.raises(RuntimeError, match=r"needs tune\(validation\) or a prior_precision"):
-        model.predict(x)
-    assert rgpr.metrics.accuracy(model.tune(cases.data(seed=1)).predict(x).probs, y) > 0.9
-
-
-def test_a_prior_that_ruins_accuracy_is_warned_of():
-    with pytest.warns(UserWarning, match="the prior is too wide"):
-        rgpr.KroneckerLaplace(cases.network(), "classification", 1e-4, "sampled").fit(cases.data())
+def test_the_sampled_predictive_is_usable_with_its_default_prior_and_not_with_the_evidences():
+    x, y = cases.data(seed=1)
+    default, evidence = (
+        rgpr.KroneckerLaplace(cases.network(), "classification", prior, "sampled").fit(cases.data())
+        for prior in (None, "evidence")
+    )
+    plain = rgpr.metrics.nll(cases.network()(x).detach().softmax(dim=1), y)
+    assert rgpr.metrics.nll(default.predict(x).probs, y) < plain + 0.03
+    assert rgpr.metrics.nll(evidence.predict(x).probs, y) > plain + 0.1
 
 
 @pytest.mark.parametrize("likelihood", ["classification", "regression"])
@@ -143,7 +141,9 @@ def test_tuning_scores_each_prior_as_predict_would(likelihood):
     net, (x, y) = problem("conv", likelihood)
     model = rgpr.KroneckerLaplace(net, likelihood, 30.0).fit((x, y))
     for prior, cached in zip(
-        [5.0, 50.0], model._validation_outputs((x, y), [5.0, 50.0]), strict=True
+        [5.0, 50.0],
+        model._validation_outputs(lambda: model.examples((x, y)), [5.0, 50.0]),
+        strict=True,
     ):
         model.prior_precision = prior
         p = model.predict(x)

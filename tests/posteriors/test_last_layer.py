@@ -59,9 +59,9 @@ def test_variance_matches_laplace_torch(likelihood, outputs, structure):
 
 @pytest.mark.parametrize("structure", ["kron", "full", "diag"])
 @pytest.mark.parametrize(("likelihood", "outputs"), PROBLEMS)
-def test_the_default_prior_maximises_the_marginal_likelihood(likelihood, outputs, structure):
+def test_the_evidence_prior_maximises_the_marginal_likelihood(likelihood, outputs, structure):
     net, names, (x, y) = problem(likelihood, outputs)
-    model = rgpr.LastLayerLaplace(net, likelihood, structure=structure).fit((x, y))
+    model = rgpr.LastLayerLaplace(net, likelihood, "evidence", structure).fit((x, y))
     curvature = dense_curvature(model, net, names, x)
     spread = y.std(dim=0) if likelihood == "regression" else torch.ones(outputs).double()
     relative = spread / spread.log().mean().exp()  # each output's weights are in its own unit

@@ -36,10 +36,14 @@ def test_temperature_scaling_recovers_a_planted_temperature():
     torch.testing.assert_close(model.predict(logits).mean, logits.double() / model.temperature)
 
 
-def test_temperature_scaling_warns_of_data_without_a_mistake():
-    with pytest.warns(UserWarning, match="held-out"):
-        model = rgpr.TemperatureScaling(nn.Identity()).fit((torch.eye(3), torch.arange(3)))
-    assert model.temperature == 1
+def test_the_temperature_of_faultless_rows_falls_with_their_number_and_never_collapses():
+    few, many = (
+        rgpr.TemperatureScaling(nn.Identity()).fit(
+            (torch.eye(3).repeat(n, 1), torch.arange(3 * n) % 3)
+        )
+        for n in (1, 300)
+    )
+    assert 0.05 < many.temperature < 0.2 < 0.7 < few.temperature < 1
 
 
 class FunctionalDropout(nn.Module):

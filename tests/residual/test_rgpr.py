@@ -82,14 +82,17 @@ def test_auto_adds_a_tenth_in_equal_shares(taps):
 
 
 def test_auto_in_regression_follows_the_base_or_else_the_noise():
-    x = cases.data()[0]
-    laplace, point = (cases.extended(name, None, "regression") for name in ("kron", "point"))
-    shares = [
-        0.02 * laplace.base.predict(x).variance.mean(),
-        0.01 * point.noise_std.square().mean(),
-    ]
-    for model, share in zip((laplace, point), shares, strict=True):
-        torch.testing.assert_close(model.predict(x).residual_variance.mean(), share)
+    train = cases.data("regression", rows=20)
+    wide, tight = (
+        rgpr.LastLayerLaplace(cases.network("regression"), "regression", prior).fit(train)
+        for prior in (1e-3, 1e12)
+    )
+    point = cases.fitted("point", likelihood="regression")
+    shares = {base: 0.01 * base.noise_std.square().mean() for base in (tight, point)}
+    shares[wide] = 0.02 * wide.predict(train).variance.mean()
+    for base, share in shares.items():
+        added = rgpr.RGPR(base).fit(train).predict(train).residual_variance.mean()
+        torch.testing.assert_close(added, share)
 
 
 @pytest.mark.parametrize("taps", TAPS)

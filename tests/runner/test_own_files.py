@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import filelock
 import nbformat
 import pytest
 
@@ -70,3 +71,37 @@ def test_a_notebook_needs_no_language(add):
     del notebook["metadata"]["kernelspec"]["language"]
     path.write_text(json.dumps(notebook))
     assert main("run demo -p seed 1".split()) == 0
+
+
+MEASURE = """
+import pathlib
+pathlib.Path(out, "demo.csv").write_text(f"format_version,notebook,seed\\n1,demo,{seed}")
+"""
+
+
+def test_a_second_run_keeps_the_first_and_waits_for_no_other(add, capsys):
+    add("1_demo", MEASURE)
+    for seed in range(3):
+        assert main(f"run demo -p seed {seed}".split()) == 0
+    folders = ["runs/superseded/demo-1", "runs/superseded/demo-2", "runs"]
+    assert [Path(each, "demo.csv").read_text()[-1] for each in folders] == ["0", "1", "2"]
+    assert all(Path(each, "1_demo.ipynb").exists() for each in folders)
+    with filelock.FileLock("runs/.demo.lock"):
+        assert main(["run", "demo"]) == 2
+    assert "Another run of demo is writing" in capsys.readouterr().err
+
+
+def test_a_second_run_in_jupyter_keeps_the_first_too(tmp_path):
+    for seed in range(2):
+        run = results.Run("demo", str(tmp_path), profile="quick", device="cpu", seed=seed)
+        run.record("test", "method", score=seed)
+    assert results.read(tmp_path / "superseded/demo-1/demo.csv").value.tolist() == [0]
+
+
+def test_each_parameters_cell_gets_its_values(add):
+    path = add("1_demo", "twice = 2 * seed")
+    notebook = nbformat.read(path, 4)
+    second = nbformat.v4.new_code_cell("width = 8", metadata={"tags": ["parameters"]})
+    notebook.cells += [second, nbformat.v4.new_code_cell("assert (twice, width) == (2, 32)")]
+    nbformat.write(notebook, path)
+    assert main("run demo -p seed 1 -p width 32".split()) == 0

@@ -14,6 +14,7 @@ import pandas as pd
 import psutil
 import pytest
 
+import rgpr
 from rgpr.paper import results
 from rgpr.runner.cli import main
 from rgpr.runner.sweeps.sweep_folder import VERSION, SweepFolder
@@ -235,6 +236,34 @@ def test_a_job_whose_input_file_has_changed_runs_again_and_loses_nothing(demo, c
     assert "b.txt has changed" in printed.err
     assert (len(kernels()), len(pd.read_csv("out/results.csv"))) == (3, 2)
     assert len(list(Path("out/superseded").glob("*/demo.csv"))) == 1
+
+
+def test_jobs_of_an_edited_notebook_or_another_release_never_join_new_ones(demo, add, monkeypatch):
+    def swept(seeds):
+        assert main(f"sweep {demo} --grid seed={seeds} --out out --workers 2".split()) == 0
+        return pd.read_csv("out/results.csv").value.tolist()
+
+    assert swept("1,2") == [0.5, 1]
+    add("1_demo", JOB.replace("seed * rate", "seed * 100"))
+    assert swept("1") == [100]
+    monkeypatch.setattr(rgpr, "__version__", "99.0")
+    assert (swept("1"), len(kernels())) == ([100], 3)
+    assert (swept("3"), len(kernels())) == ([300], 4)
+    kept = [results.read(path).value.item() for path in Path("out").glob("superseded/*/demo.csv")]
+    assert sorted(kept) == [0.5, 1, 100]
+
+
+def test_a_job_without_its_measurements_is_not_finished_and_an_edited_table_is_kept(demo, add):
+    command = "sweep demo --grid seed=1 --out out".split()
+    assert main(command) == 0
+    (path,) = Path("out").glob("jobs/*/demo.csv")
+    path.write_text(path.read_text().splitlines()[0])
+    Path("out/summary.csv").write_text("my edits")
+    assert main(command) == 0
+    assert (len(kernels()), len(pd.read_csv("out/results.csv"))) == (2, 1)
+    assert Path("out/superseded/tables-1/summary.csv").read_text() == "my edits"
+    add("1_demo", "open(out + '/demo.csv', 'w').close()")
+    assert main(command) == 1
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))

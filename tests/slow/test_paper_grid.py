@@ -56,7 +56,6 @@ def assert_has_moved(network, recipe, data):
     assert not torch.equal(*pairs[0]), "the gradient reaches the first layer"
 
 
-@pytest.mark.filterwarnings("ignore:.*went astray")  # one step is too few to classify well
 @pytest.mark.parametrize(
     ("shape", "recipe", "method"),
     sorted(set(models()), key=repr),

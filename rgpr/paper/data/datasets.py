@@ -90,7 +90,7 @@ def held_out_sizes(rows: int, what: str) -> tuple[int, int]:
     """
     if rows < FEWEST_OWN:
         raise ValueError(
-            f"there are {rows} {what}, and at least {FEWEST_OWN} are needed, since {FEWEST_ROWS} "
+            f"There are {rows} {what}, and at least {FEWEST_OWN} are needed, since {FEWEST_ROWS} "
             "must be held out of training for decisions at a level of 95 %."
         )
     validation = max(min(rows // 5, 10_000), min(3 * rows // 8, 38), FEWEST_ROWS)

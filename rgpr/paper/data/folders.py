@@ -122,7 +122,7 @@ def labelled(
             ).tolist()
         rows[part] = (len(samples) - len(places) + np.argsort(places, kind="stable")).tolist()
     own = len(rows["train"]) + len(rows["validation"])
-    validation, test = datasets.held_out_sizes(own, f"images in {folder} to learn from")
+    validation, test = datasets.held_out_sizes(own, f"images to learn from in {folder}")
     for part, wanted in {"validation": validation, "test": test}.items():
         enough = {"validation": FEWEST_ROWS, "test": 1}[part]
         lacking = wanted - len(rows[part]) if len(rows[part]) < enough else 0
@@ -158,7 +158,8 @@ def _by_class(root: Path) -> dict[str, list[Path]]:
     for path in files:
         if path.parent != root:
             by_class.setdefault(path.relative_to(root).parts[0], []).append(path)
-    _warn_of([path for path in files if path.parent == root], "they lie in no class's subfolder")
+    if by_class:  # without any, it is a test set that has no labels, or the caller refuses it
+        _warn_of([p for p in files if p.parent == root], "they lie in no class's subfolder")
     for path in sorted(root.glob("[!._]*")):
         if path.is_dir() and path.name not in by_class:
             warn(f"{path} holds no images, so it is not one of the classes.")

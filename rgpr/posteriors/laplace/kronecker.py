@@ -141,7 +141,7 @@ class KroneckerLaplace(Laplace):
         """Estimate the noise of a regression, accumulate H, and choose τ."""
         units = None
         if self.likelihood == "regression":
-            residuals = self._residuals(data)
+            residuals = self._residuals(self.examples(data))
             self._noise_std = self._curvature_noise = residuals.size
             units = None if self._given_prior else residuals.units
         self._learn_curvature(data, units)

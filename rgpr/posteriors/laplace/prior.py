@@ -111,14 +111,14 @@ class Laplace(BaseMethod):
             raise RuntimeError(f"{type(self).__name__} needs fit(train) before tune()")
         units, validation = None, batches.repeatable(validation)
         if self._curvature_noise is not None:
-            residuals = self._residuals(validation)
+            residuals = self._residuals(self.held_out(validation))
             self._scale_curvature((self._curvature_noise / residuals.size).square())
             self._noise_std = self._curvature_noise = residuals.size
             units = residuals.units
         unit = self._prior_unit(units)
         priors = sorted({*(unit * prior for prior in _PRIORS), self._prior or unit}, reverse=True)
         found: list[tuple[float, float, Tensor | None]] = []  # the NLL, the prior, the noise
-        tried, rows = self._validation_outputs(lambda: self.held_out(validation), priors), None
+        tried, rows = self._validation_outputs(lambda: self.examples(validation), priors), None
         for prior, cached in zip(priors, tried, strict=True):
             rows = cached.ordinary() if rows is None else rows
             scored, spread = cached[rows].with_likeliest_noise(self._curvature_noise)
@@ -130,9 +130,9 @@ class Laplace(BaseMethod):
         _, negated, self._noise_std = min(found)
         self._prior, self._tuned = -negated, True
 
-    def _residuals(self, data: batches.Data) -> noise.Residuals:
+    def _residuals(self, examples: Iterable[tuple[Inputs, Tensor]]) -> noise.Residuals:
         finite = self.intake.finite
-        return noise.Residuals((finite(self.forward(x)), y) for x, y in self.examples(data))
+        return noise.Residuals((finite(self.forward(x)), y) for x, y in examples)
 
     def _inspect(self, traced: Trace) -> None:
         super()._inspect(traced)

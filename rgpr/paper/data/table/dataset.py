@@ -69,7 +69,6 @@ class OwnTable:
                     "a table needs two or more columns, separated by commas, semicolons or tabs: "
                     f"the target {goal.name!r}, and one that is neither empty nor an id."
                 )
-            self._held_out = held_out_sizes(known.sum(), "usable rows")
             # Each column is freed once it is encoded, so that the table is never held twice.
             parts = [encode(cells)[known] for cells, encode in _popped(used)]
             parts.append(goal.numbers[known, None])
@@ -98,7 +97,8 @@ class OwnTable:
     def split(self, seed: int) -> Splits:
         """Standardized rows, drawn at random to train, to validate and to test."""
         rows = np.random.RandomState(seed).permutation(len(self.values))
-        validation, test, train = np.split(rows, np.cumsum(self._held_out))
+        sizes = held_out_sizes(len(rows), f"usable rows in {self.title}")
+        validation, test, train = np.split(rows, np.cumsum(sizes))
         standard = (self._standardized(self.values[part]) for part in (train, validation, test))
         return Splits("table", self.title, *((part[:, :-1], part[:, -1]) for part in standard))
 
