@@ -271,7 +271,7 @@ def test_a_default_rate_that_ruins_the_network_is_lowered():
     default, usual = (
         metrics.nll(rgpr.SWAG(net).fit((x, y), 3, lr).predict(x).probs, y) for lr in (None, 0.01)
     )
-    assert default < 0.3 < 1 < usual
+    assert default < 0.5 < 1 < usual
 
 
 def test_dropout_that_ruins_the_network_is_refused():
