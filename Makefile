@@ -34,7 +34,7 @@ nbval: $(READY)
 
 # The notebooks take CUDA or MPS by themselves if there is one. An empty cache makes them train on it.
 nbval-gpu: $(READY)
-	$(BIN)/python -c 'from rgpr.experiments.environment import choose_device as choose; import sys; \
+	$(BIN)/python -c 'from rgpr.paper.experiments.environment import choose_device as choose; import sys; \
 		sys.exit(choose().type == "cpu" and "nbval-gpu needs a GPU, and torch has none that works")'
 	cache=$$(mktemp -d); RGPR_CACHE=$$cache $(MAKE) nbval; status=$$?; rm -rf $$cache; exit $$status
 	RGPR_DEVICE=auto $(BIN)/pytest tests/device/test_*.py tests/slow/test_repeatable.py

@@ -13,11 +13,12 @@ dependencies:
   - safetensors>=0.4.3
   - tqdm>=4.66
   - gpytorch>=1.14
+  - charset-normalizer>=3.4
   - dask-core>=2025.1
   - distributed>=2025.1
   - docstring_parser>=0.16
   - filelock>=3.13
-  - huggingface_hub>=0.24
+  - huggingface_hub>=1.3
   - ipykernel>=6.29
   - ipython>=8.20
   - ipywidgets>=8.1
@@ -34,6 +35,7 @@ dependencies:
   - pandas>=2.2
   - papermill>=2.6
   - pillow>=11.3
+  - pooch>=1.8
   - psutil>=5.9
   - pygments>=2.17
   - pylatexenc>=2.10

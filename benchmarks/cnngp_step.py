@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from rgpr.experiments import environment
+from rgpr.paper.experiments import environment
 from rgpr.paper.methods import poster
 
 IMAGES = {"shallow": (1, 28, 28), "deep": (3, 32, 32)}

@@ -23,13 +23,14 @@ Examples:
 
 from __future__ import annotations
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rgpr import _moved, cnngp, kernels, metrics
+from rgpr import cnngp, kernels, metrics
 from rgpr._core.progress import show_progress
 from rgpr.evaluation import evaluate
+from rgpr.fitting import fit
+from rgpr.likelihoods.outputs import Gaussian, Samples
 from rgpr.loading import load
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.dropout import MCDropout
@@ -40,11 +41,10 @@ from rgpr.posteriors.laplace.last_layer import LastLayerLaplace
 from rgpr.posteriors.point import PointEstimate
 from rgpr.posteriors.swag import SWAG
 from rgpr.posteriors.temperature import TemperatureScaling
-from rgpr.prediction import Gaussian, Prediction, Samples
-from rgpr.recipe import fit
+from rgpr.prediction import Prediction
 from rgpr.residual.model import RGPR
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "RGPR",
     "SWAG",
@@ -68,8 +68,6 @@ __all__ = [
     "show_progress",
 ]
 
-sys.meta_path.append(_moved.Forwarder())
-
 if TYPE_CHECKING:
     from rgpr import gp as gp
     from rgpr import plots as plots
@@ -77,6 +75,6 @@ else:
 
     def __getattr__(name: str) -> Any:
         """Import `rgpr.gp` and `rgpr.plots`, which need extras, on first use."""
-        if name in ("gp", "plots") or f"rgpr.{name}" in _moved.MOVED:
+        if name in ("gp", "plots"):
             return import_module(f"rgpr.{name}")
         raise AttributeError(f"module 'rgpr' has no attribute {name!r}")

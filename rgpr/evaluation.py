@@ -12,18 +12,19 @@ from torch import Tensor
 from torch.nn import functional
 
 from rgpr import metrics
-from rgpr._core import progress
-from rgpr._core.likelihoods import class_logits, gaussian_nll
+from rgpr._core.context import evaluating
 from rgpr._core.precision import result
-from rgpr._data import batches
-from rgpr._data.nested import Inputs
-from rgpr._network.hooks import Site
-from rgpr._network.masks import Masking
-from rgpr._network.modes import Evaluating
-from rgpr._network.running import features_and_outputs, forward
-from rgpr._network.tracing import trace
-from rgpr.posteriors.model import Model
-from rgpr.prediction import Prediction, doubt
+from rgpr._passes.data import batches
+from rgpr._passes.data.nested import Inputs
+from rgpr._passes.network.hooks import Site
+from rgpr._passes.network.masks import Masking
+from rgpr._passes.network.running import features_and_outputs, forward
+from rgpr._passes.network.tracing import trace
+from rgpr.likelihoods.classes import doubt
+from rgpr.likelihoods.numbers import gaussian_nll
+from rgpr.likelihoods.outputs import class_logits
+from rgpr.model import Model
+from rgpr.prediction import Prediction
 
 _NEIGHBOUR = 10  # kNN's k
 _PLAIN_NUMBERS = ("NLL", "Brier", "RMSE", "set size", "width")
@@ -108,20 +109,20 @@ def evaluate(
         )
     if outliers is not None and not (isinstance(outliers, Mapping) and "input_ids" not in outliers):
         raise TypeError('outliers must name each set, as in outliers={"noise": data}.')
-    model.require_ready("evaluate()")
-    with Evaluating(*model.intake.networks), progress.Task("Evaluating"):
+    model._require_ready("evaluate()")
+    with evaluating("Evaluating"):
         plain = _Plain(model)
-        inliers = _see(model, plain, model.intake.examples(test))
+        inliers = _see(model, plain, model._reader.examples(test))
         scores, notes = _on_inliers(inliers, level), []
         bank = inliers.features
         if outliers and train is not None:
-            passes = [plain(x)[1] for x in model.intake.inputs(train)]
+            passes = [plain(x)[1] for x in model._reader.inputs(train)]
             bank = (
                 None if bank is None else torch.cat([each for each in passes if each is not None])
             )
         usual = _novelties(inliers, bank, among=train is None) if outliers else {}
         for name, data in (outliers or {}).items():
-            seen = _see(model, plain, ((x, None) for x in model.intake.inputs(data)))
+            seen = _see(model, plain, ((x, None) for x in model._reader.inputs(data)))
             found = _novelties(seen, bank, among=False)
             for title, score in {"AUROC": metrics.auroc, "FPR@95": metrics.fpr95}.items():
                 scores[f"{title}, {name}"] = {m: score(-usual[m], -found[m]) for m in found}
@@ -152,7 +153,7 @@ def _see(model: Model, plain: _Plain, examples: Iterator[tuple[Inputs, Tensor | 
             rows.append((*plain(x), y))
             yield x
 
-    prediction = model.predict_on(inputs())
+    prediction = model._predict_batches(inputs())
     columns = ([each for each in column if each is not None] for column in zip(*rows, strict=True))
     return _Seen(prediction, *(torch.cat(column) if column else None for column in columns))
 
@@ -161,7 +162,7 @@ class _Plain:
     """Gives the user's network's outputs and unit-length features, as far as there are any."""
 
     def __init__(self, model: Model) -> None:
-        self._networks, self._sites = model.intake.networks[:1], list[Site | None]()
+        self._networks, self._sites = model._reader.networks[:1], list[Site | None]()
 
     def __call__(self, x: Inputs) -> tuple[Tensor | None, Tensor | None]:
         if not self._networks:

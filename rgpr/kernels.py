@@ -77,7 +77,7 @@ def one_sided(x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
     """Positive and negative parts as separate coordinates, scaled so that sums become means."""
     scale = (6 * x1.shape[-1]) ** (-1 / 3)
     # Pixels are never negative, which halves the work. A GPU would have to stop to tell us.
-    if MODE.shipped or not x1.is_cpu or (x1 < 0).any() or (x2 < 0).any():
+    if MODE.exported or not x1.is_cpu or (x1 < 0).any() or (x2 < 0).any():
         x1, x2 = (torch.cat([x, -x], dim=-1).relu() for x in (x1, x2))
     return scale * x1, scale * x2
 

@@ -9,14 +9,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
-from rgpr._network.copies import sharing
-from rgpr._network.fingerprint import Fingerprint
-from rgpr._network.running import require_module, unwrapped
+from rgpr._core.context import evaluating
+from rgpr._passes.network.copies import sharing
+from rgpr._passes.network.fingerprint import Fingerprint, probe
+from rgpr._passes.network.frozen import require_module
+from rgpr._passes.network.running import unwrapped
 from rgpr._storage import file
-from rgpr._storage.versions import VERSION as VERSION
+from rgpr._storage.versions import upgraded
 
 _CLASSES = {  # all that a file can ask for, by where it is found
     "rgpr": "RGPR PointEstimate LastLayerLaplace KroneckerLaplace SWAG Ensemble MCDropout "
@@ -30,6 +31,7 @@ def load(
     network: nn.Module | Sequence[nn.Module] | None = None,
     *,
     any_precision: bool = False,
+    copy: bool = True,
 ) -> Any:
     """Read a model that `save` wrote.
 
@@ -39,6 +41,7 @@ def load(
             for an Ensemble, and none for an SVGP or a ConvGP. It may have gained or lost a
             wrapper from `torch.compile`, `DataParallel` or `DistributedDataParallel`.
         any_precision: Also accept those weights in another floating-point type, as after `half()`.
+        copy: With False the model shares the network's weights, as in `rgpr.fit`.
 
     Examples:
         >>> model.save("uncertainty.safetensors")
@@ -46,7 +49,7 @@ def load(
         >>> loaded.predict(x).probs.equal(model.predict(x).probs)
         True
     """
-    entry, expected = file.read(Path(path))
+    entry, expected, version = file.read(Path(path))
     several = isinstance(network, list | tuple | nn.ModuleList)
     given: Any = network if several else [] if network is None else [network]
     if len(given) != len(expected):
@@ -55,9 +58,17 @@ def load(
             "call rgpr.load(path, network), with a list for an Ensemble and none for a GP alone."
         )
     pairs = zip(given, expected, strict=True)
-    networks = [_matching(require_module(n), saved, any_precision, path) for n, saved in pairs]
-    with torch.inference_mode(False):
-        return _build(entry, networks)
+    with evaluating():
+        networks = [_matching(require_module(n), saved, any_precision, path) for n, saved in pairs]
+        model = _build(entry, version, networks, copy)
+        own, schema, _ = model._reader
+        for each, saved in zip(own, expected, strict=True):
+            if not saved.same_outputs(probe(each, schema)):
+                raise ValueError(
+                    f"{path} was fitted on a network that gave other outputs. Load the same "
+                    "weights, quantised ones too, and switch to the same adapter; or fit again."
+                )
+    return model
 
 
 def _matching(network: nn.Module, saved: Fingerprint, lenient: bool, path: object) -> nn.Module:
@@ -67,9 +78,9 @@ def _matching(network: nn.Module, saved: Fingerprint, lenient: bool, path: objec
         remedy += " For another precision, load this file with the original and save it anew."
     for candidate in _wrappings(network):
         found = Fingerprint.of(candidate)
-        if saved.agrees(found, any_precision=lenient):
+        if saved.same_weights(found, any_precision=lenient):
             return candidate
-        if saved.agrees(found, any_precision=True):
+        if saved.same_weights(found, any_precision=True):
             remedy = "They differ in precision alone: pass any_precision=True to accept them."
     raise ValueError(f"{path} was fitted on a network with other weights. {remedy}")
 
@@ -90,15 +101,16 @@ def _wrappings(network: nn.Module) -> Iterator[nn.Module]:
     yield wrapper
 
 
-def _build(entry: file.Entry, networks: list[nn.Module]) -> Any:
+def _build(entry: file.Entry, version: int, networks: list[nn.Module], copy: bool) -> Any:
     name = entry["name"]
     home = next((module for module, names in _CLASSES.items() if name in names.split()), None)
     if home is None:
         raise ValueError(f"The file holds a {name}, which this rgpr does not know: upgrade rgpr.")
     first: list[Any] = [networks] if name == "Ensemble" else list(networks)
     if entry["base"]:
-        first = [_build(entry["base"], networks)]
+        first = [_build(entry["base"], version, networks, copy)]
     model = getattr(importlib.import_module(home), name)(*first, **entry["arguments"])
-    model.restore(entry["state"])
-    model.restored()
+    model._copies = copy
+    model._restore(upgraded(name, entry["state"], version, networks))
+    model._calibrated_at = model._settings()  # the state is complete, and its calibration holds
     return model

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from rgpr._core.arguments import count, name_rows
-from rgpr._core.likelihoods import class_labels
+from rgpr.likelihoods.classes import class_labels
 
 __all__ = [
     "ReliabilityBins",

@@ -8,11 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rgpr._core.constants import Constants
-from rgpr._core.information import Information
-from rgpr._core.outputs import Gaussian as Gaussian
-from rgpr._core.outputs import Samples as Samples
-from rgpr.decisions import conformal
+from rgpr.decisions.conformal import FEWEST_ROWS, Conformal
+from rgpr.likelihoods.information import Information
 
 UNCALIBRATED = "call model.calibrate(held_out), and predict again"
 _BY_ROW = ("mean", "variance", "residual_variance", "_probs", "_novelty")
@@ -46,7 +43,7 @@ class Prediction:
     _noise_std: Tensor | None = field(default=None, repr=False)
     by_tap: dict[str, Tensor] = field(default_factory=dict, repr=False)
     _novelty: Tensor | None = field(default=None, repr=False)
-    _calibration: Constants | str = field(default=UNCALIBRATED, repr=False)  # or why there is none
+    _calibration: Conformal | str = field(default=UNCALIBRATED, repr=False)  # or why there is none
     _information: tuple[Information, ...] = field(default=(), repr=False)  # of each batch
     _rows: Tensor | None = field(default=None, repr=False)  # among those batches; None for all
 
@@ -56,9 +53,8 @@ class Prediction:
 
     def __getitem__(self, rows: Any) -> Prediction:
         """Some rows, by a slice, their numbers or a mask. One number gives a length of 1."""
-        index = torch.arange(len(self))[rows.cpu() if isinstance(rows, Tensor) else rows].reshape(
-            -1
-        )
+        rows = rows.cpu() if isinstance(rows, Tensor) else rows
+        index = torch.arange(len(self), device="cpu")[rows].reshape(-1)
         taken: dict[str, Any] = {
             n: v[index] for n in _BY_ROW if (v := getattr(self, n)) is not None
         }
@@ -124,11 +120,9 @@ class Prediction:
         Radial taps have a score of their own. For other models it is 1 − the confidence, or in a
         regression the mean of the variance over the noise's.
         """
-        if self._novelty is not None:
-            return self._novelty
-        if self._probs is not None:
-            return doubt(self._probs)
-        return (self.variance / self.noise_std.square()).mean(dim=1)
+        if self._novelty is None:
+            raise AttributeError("The noise is not estimated yet: call fit(train) on the base.")
+        return self._novelty
 
     @property
     def p_value(self) -> Tensor:
@@ -140,15 +134,15 @@ class Prediction:
         if isinstance(self._calibration, str):
             raise AttributeError(f"There are no p-values: {self._calibration}.")
         if "novelty" not in self._calibration:
-            rows = len(self._calibration["misfit"])
+            rows = len(self._calibration["nonconformity"])
             raise AttributeError(
                 f"There are no p-values, since {rows} held-out rows could never give one of 0.05: "
-                f"calibrate on at least {conformal.FEWEST_ROWS}."
-                if rows < conformal.FEWEST_ROWS
+                f"calibrate on at least {FEWEST_ROWS}."
+                if rows < FEWEST_ROWS
                 else "A base method alone has no p-values, since it may be surest of the strangest "
                 "inputs. Calibrate RGPR(base).fit(train) instead, or use rgpr.fit."
             )
-        return conformal.p_values(self._calibration, self.novelty)
+        return self._calibration.p_values(self.novelty)
 
     def sets(self, level: float = 0.9, *, allow_empty: bool = True) -> Tensor:
         """For each row, the classes to keep, as (n, classes) booleans. It needs `calibrate`.
@@ -195,25 +189,13 @@ class Prediction:
     def _threshold(self, level: float, what: str) -> Tensor:
         if isinstance(self._calibration, str):
             raise RuntimeError(f"There are no {what}: {self._calibration}.")
-        return conformal.threshold(self._calibration, level)
+        return self._calibration.threshold(level)
 
     def _require_regression(self) -> None:
         if self._probs is not None:
             raise AttributeError(
                 "std, noise_std and interval are for regression: use probs, variance or sets."
             )
-
-
-def doubt(probs: Tensor) -> Tensor:
-    """1 − the largest probability, summed from the others so that it does not round to zero."""
-    return probs.scatter(1, probs.argmax(dim=1, keepdim=True), 0.0).sum(dim=1)
-
-
-def misfit(prediction: Prediction, targets: Tensor) -> Tensor:
-    """How badly each true target fits: what `sets` and `interval` put a threshold on."""
-    if targets.is_floating_point():
-        return (targets - prediction.mean).abs() / prediction.std.hypot(prediction.noise_std)
-    return -prediction.probs.gather(1, targets[:, None])[:, 0]
 
 
 def joined(parts: list[Prediction]) -> Prediction:

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import rgpr
-from rgpr._network.training import seeded
+from rgpr._passes.network.training import seeded
 
 
 def data(likelihood="classification", rows=96, outputs=3, seed=0, dtype=torch.float32):

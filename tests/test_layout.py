@@ -8,8 +8,9 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 SOURCES = sorted((ROOT / "rgpr").rglob("*.py"))
-ORDER = """_moved _core _data kernels decisions prediction metrics _network _storage posteriors
-residual cnngp gp loading recipe evaluation plots __init__ experiments paper runner""".split()
+ORDER = """_core likelihoods _passes kernels decisions prediction metrics _storage answer
+exported model statistics posteriors novelty residual cnngp gp loading fitting evaluation plots
+__init__ paper runner""".split()
 
 
 def imports(path):
@@ -29,6 +30,12 @@ def test_imports_point_one_way_and_take_no_private_name(part):
             if package == "rgpr":
                 assert ORDER.index(names[0] if names else "__init__") <= ORDER.index(part), path
                 assert not any(name.startswith("_") for name in names[1:]), path
+
+
+def test_every_part_has_its_place_in_that_order():
+    assert {path.relative_to(ROOT / "rgpr").parts[0].removesuffix(".py") for path in SOURCES} == {
+        *ORDER
+    }
 
 
 def test_the_wheel_lists_every_package():

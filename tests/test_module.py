@@ -225,3 +225,14 @@ def test_a_base_that_is_not_known_to_be_safe_takes_turns(monkeypatch):
     model, x = Stateful(Meeting()), torch.zeros(2, 3)
     monkeypatch.setattr(Meeting, "barrier", threading.Barrier(2))
     assert in_threads(lambda i: model.predict(x + i).mean.mean().item()) == list(range(12))
+
+
+@pytest.mark.parametrize("likelihood", ["classification", "regression"])
+def test_the_module_of_a_loaded_model_compiles_as_one_graph(likelihood, tmp_path):
+    net, (train, validation, (x, _)) = (
+        cases.network(likelihood),
+        (cases.data(likelihood, seed=seed) for seed in range(3)),
+    )
+    (model := rgpr.fit(net, train, validation, likelihood)).save(tmp_path / "model")
+    module = rgpr.load(tmp_path / "model", net).module()
+    assert_agrees(torch.compile(module, backend="eager", fullgraph=True)(x), model.predict(x))

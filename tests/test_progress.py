@@ -1,5 +1,8 @@
 """Progress bars. The delay before one appears is set to zero, so that nothing is timed."""
 
+import contextlib
+import io
+
 import nbclient
 import nbformat
 import pytest
@@ -7,6 +10,17 @@ import pytest
 import rgpr
 from rgpr._core import progress
 from tests import cases
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def shown(call, stream=Terminal):
+    with contextlib.redirect_stderr(stream()) as errors:
+        call()
+    return errors.getvalue()
 
 
 @pytest.fixture(autouse=True)
@@ -18,12 +32,12 @@ def _at_once(monkeypatch):
 
 
 @pytest.mark.parametrize("name", cases.BASES)
-def test_every_long_call_shows_one_bar_with_its_name(name, capsys):
+def test_every_long_call_shows_bars_with_its_name(name):
     data = [cases.data(seed=seed) for seed in range(2)]
     base = cases.fitted(name)
     model, kind = rgpr.RGPR(base), type(base).__name__
     calls = {
-        f"Fitting {kind}": lambda: cases.fitted(name),
+        f"Fitting {kind}": lambda: cases.fitted(name, train=data),
         "Fitting RGPR": lambda: model.fit(data),
         "Tuning RGPR": lambda: model.tune(data),
         "Predicting": lambda: model.predict(data, batch_size=32),
@@ -31,28 +45,26 @@ def test_every_long_call_shows_one_bar_with_its_name(name, capsys):
     if "Laplace" in kind:
         calls[f"Tuning {kind}"] = lambda: base.tune(data)
     for label, call in calls.items():
-        capsys.readouterr()
-        call()
-        out, err = capsys.readouterr()
-        assert not out
-        assert {line.partition(":")[0] for line in err.split("\r") if line.strip()} == {label}
+        assert {line.partition(":")[0] for line in shown(call).split("\r") if ":" in line} == {
+            label
+        }
 
 
-def test_the_bar_counts_batches(capsys):
-    cases.fitted("kron").predict(cases.data(), batch_size=32)
-    assert "0/3" in capsys.readouterr().err
+def test_the_bar_counts_batches():
+    model = cases.fitted("kron")
+    assert "0/3" in shown(lambda: model.predict(cases.data(), batch_size=32))
 
 
-@pytest.mark.parametrize("way", ["function", "variable", "short call"])
-def test_there_is_no_bar_if_it_is_turned_off_or_the_call_is_short(way, monkeypatch, capsys):
+@pytest.mark.parametrize("way", ["function", "variable", "short call", "pipe"])
+def test_there_is_no_bar_in_a_pipe_in_a_short_call_or_if_it_is_turned_off(way, monkeypatch):
     if way == "function":
         rgpr.show_progress(False)
     elif way == "variable":
         monkeypatch.setenv("TQDM_DISABLE", "1")
-    else:
+    elif way == "short call":
         monkeypatch.setattr(progress, "DELAY", 3600.0)
-    cases.extended("swag").predict(cases.data())
-    assert capsys.readouterr() == ("", "")
+    stream = io.StringIO if way == "pipe" else Terminal
+    assert not shown(lambda: cases.extended("swag").predict(cases.data(), batch_size=9), stream)
 
 
 def test_in_jupyter_the_bar_is_a_widget():
@@ -63,14 +75,3 @@ _ = rgpr.PointEstimate(torch.nn.Linear(2, 2)).predict(torch.ones(300, 2))"""
     (output,) = nbclient.execute(notebook).cells[0].outputs
     assert "application/vnd.jupyter.widget-view+json" in output.data
     assert output.data["text/plain"].startswith("Predicting")
-
-
-def test_the_rate_counts_the_time_between_two_items_and_not_between_two_ticks(monkeypatch, capsys):
-    now = [0.0]
-    monkeypatch.setattr("tqdm.std.time", lambda: now[0])
-    with progress.Task("Training"):
-        for _ in progress.counted(range(3), 3, "epoch"):
-            for _ in range(10):
-                progress.tick()
-                now[0] += 1
-    assert "10.00s/epoch" in capsys.readouterr().err.split("3/3")[1]

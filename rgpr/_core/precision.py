@@ -17,8 +17,10 @@ WITHOUT_FLOAT64 = {"mps"}  # types of device
 class _Mode(threading.local):
     """How this thread computes."""
 
-    wide = False  # in float64 throughout, because float32 has overflowed
-    shipped = False  # inside `model.module()`: no branch on values or sizes, no copy to the CPU
+    def __init__(self) -> None:
+        self.wide = False  # in float64 throughout, because float32 would overflow or be rounded
+        self.exported = False  # in `model.module()`: no branch on values, no copy to the CPU
+        self.callers_device: torch.device | None = None  # torch's default, if that is not the CPU
 
 
 MODE = _Mode()
@@ -40,20 +42,20 @@ def double(tensor: Tensor) -> Tensor:
 
 
 def working(tensor: Tensor) -> Tensor:
-    """In the precision of the large matrix products: float32, unless that has overflowed."""
+    """In the precision of the large matrix products: float32, unless `MODE` is wide."""
     return double(tensor) if MODE.wide else single(tensor)
 
 
 def result(tensor: Tensor) -> Tensor:
-    """As a prediction holds it: float64 on the CPU. A shipped module leaves it where it is."""
-    if MODE.shipped:
+    """As a prediction holds it: float64 on the CPU. An exported module leaves it where it is."""
+    if MODE.exported:
         return single(tensor)
     return (tensor.detach() if tensor.requires_grad else tensor).cpu().double()
 
 
 def pieces(tensor: Tensor, rows: int, dim: int = 0) -> Sequence[Tensor]:
-    """Split to bound the memory, except in a shipped module, whose number of rows is a symbol."""
-    return [tensor] if MODE.shipped else torch.split(tensor, max(1, rows), dim)
+    """Split to bound the memory, except in an exported module, whose rows are a symbol."""
+    return [tensor] if MODE.exported else torch.split(tensor, max(1, rows), dim)
 
 
 def surely_finite(tensor: Tensor) -> bool:

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from rgpr._core.constants import Constants
 from rgpr._core.files import write_atomically
-from rgpr._network.fingerprint import Fingerprint, digest
-from rgpr._storage.versions import VERSION, upgraded
+from rgpr._passes.network.fingerprint import Fingerprint, digest
+from rgpr._storage.versions import VERSION
 
 _FORMAT = "rgpr-model"
 
@@ -61,6 +61,7 @@ def write(path: str | os.PathLike[str], model: Entry, networks: Sequence[Fingerp
             "model": encoded(model),
             "networks": [each.exact for each in networks],
             "precisions": [[each.rounded, each.types] for each in networks],
+            "outputs": _encode([each.outputs for each in networks], tensors),
         }
     )
     metadata = {
@@ -72,8 +73,8 @@ def write(path: str | os.PathLike[str], model: Entry, networks: Sequence[Fingerp
     write_atomically(path, safetensors.torch.save(tensors, metadata))
 
 
-def read(path: Path) -> tuple[Entry, list[Fingerprint]]:
-    """The model in today's form, and the networks that it was fitted on."""
+def read(path: Path) -> tuple[Entry, list[Fingerprint], int]:
+    """The model, the networks that it was fitted on, and the file's version."""
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}: give the path that save() wrote.")
     damaged = f"{path} is truncated, damaged or not a saved model. Restore it or save it again."
@@ -94,7 +95,7 @@ def read(path: Path) -> tuple[Entry, list[Fingerprint]]:
         raise ValueError(damaged)
 
     def decoded(entry: dict[str, Any]) -> Entry:
-        state = upgraded(entry["class"], _decode(entry["state"], tensors), int(version))
+        state = _decode(entry["state"], tensors)
         base = entry["base"] and decoded(entry["base"])
         return Entry(name=entry["class"], arguments=entry["arguments"], state=state, base=base)
 
@@ -102,7 +103,9 @@ def read(path: Path) -> tuple[Entry, list[Fingerprint]]:
     digests = description["networks"]
     precisions = description.get("precisions", [[]] * len(digests))
     networks = [Fingerprint(exact, *more) for exact, more in zip(digests, precisions, strict=True)]
-    return decoded(description["model"]), networks
+    for network, outputs in zip(networks, description.get("outputs", []), strict=False):
+        network.outputs = _decode(outputs, tensors)
+    return decoded(description["model"]), networks, int(version)
 
 
 def _encode(value: Any, tensors: dict[str, Tensor]) -> Any:
@@ -111,7 +114,7 @@ def _encode(value: Any, tensors: dict[str, Tensor]) -> Any:
         key = str(len(tensors))
         tensors[key] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
         return {"tensor": key}
-    if isinstance(value, dict):
+    if isinstance(value, dict | Constants):
         kind = "constants" if isinstance(value, Constants) else "dict"
         return {kind: {name: _encode(item, tensors) for name, item in value.items()}}
     if isinstance(value, list | tuple):

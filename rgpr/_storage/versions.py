@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from rgpr._core.constants import Constants
 
 VERSION = 3
+State = dict[str, Any]
 
-_ADDED_IN_2: dict[str, dict[str, Any]] = {
+_ADDED_IN_2: dict[str, State] = {
     "LastLayerLaplace": {
         "_output_units": None,
         "_column_units": None,
@@ -20,16 +23,16 @@ _ADDED_IN_2: dict[str, dict[str, Any]] = {
     "SWAG": {"_others": {}, "_still": []},
     "RGPR": {"_shares": None, "_scales": None, "padding": [], "indices": [], "head": None},
 }
+_WHOLE = ("bool", "uint8", "int8", "int16", "int32", "int64")  # torch's types
 
 
-def upgraded(name: str, state: dict[str, Any], version: int) -> dict[str, Any]:
-    """The state of a model of the class `name`, as the current version has it."""
-    for step in (_from_1, _from_2)[version - 1 :]:
-        state = step(name, state)
-    return state
+def upgraded(name: str, state: State, version: int, networks: Sequence[nn.Module]) -> State:
+    """The state of a model of the class `name` on these networks, as the current version has it."""
+    state = _from_1(name, state) if version < 2 else state
+    return _from_2(name, state, networks) if version < 3 else state
 
 
-def _from_1(name: str, state: dict[str, Any]) -> dict[str, Any]:
+def _from_1(name: str, state: State) -> State:
     """Version 1 knew one input tensor, taps with channels on the second axis, and no units."""
     state = {"_tuned": False, "_calibration": None} | _ADDED_IN_2.get(name, {}) | state
     if name == "RGPR":
@@ -49,12 +52,64 @@ def _from_1(name: str, state: dict[str, Any]) -> dict[str, Any]:
     return state
 
 
-def _from_2(name: str, state: dict[str, Any]) -> dict[str, Any]:
-    """Version 2 took training rows for inducing points, and asinh z drove every radial variance."""
-    state = state | {"_calibrated_for": None, "_evidence": False}
+def _from_2(name: str, state: State, networks: Sequence[nn.Module]) -> State:
+    """Version 2 took training rows for inducing points, and had no statistics of their own."""
+    state = state | {"_calibrated_for": None, "_evidence": False, "_merged": False}
     state["_holds_rows"] = name in ("BNO", "SVGP", "ConvGP", "GPDNN")
-    if scales := state.get("_scales"):
-        weights, shift = scales["z_weights"], scales["z_shift"]
-        driver = {"u_weights": weights, "u_shift": shift, "s": torch.ones_like(shift)}
-        state["_scales"] = Constants(scales | driver)
+    if (old := state["_calibration"]) is not None:
+        scores = {key.replace("misfit", "nonconformity"): each for key, each in old.items()}
+        state["_calibration"] = Constants(scores)
+    if name == "RGPR":
+        return state | {"term": _term(state)}
+    schema = state["schema"] = state["schema"] | {"rows_compared": True}
+    state["_masks_by_position"] = not schema.pop("legacy")
+    if not state["_masks_by_position"]:  # in version 1 only a network with embeddings got integers
+        modules = (module for network in networks for module in network.modules())
+        own = any(isinstance(module, nn.Embedding | nn.EmbeddingBag) for module in modules)
+        schema["casts"] = {f"input torch.{kind}": "own" if own else "float" for kind in _WHOLE}
     return state
+
+
+def _term(state: State) -> State:
+    """A version-2 RGPR's constants, as the parts of its term."""
+    own = {} if state["_shares"] is None else {"shares": state["_shares"]}
+    taps = {tap[0]: dict(each) for tap, each in zip(state["taps"], state["constants"], strict=True)}
+    for tensors in taps.values():  # centres are now stored whitened
+        for prefix in ("", "overall_"):
+            if f"{prefix}centres" in tensors:
+                tensors[f"{prefix}centres"] = (
+                    tensors[f"{prefix}centres"] @ tensors[f"{prefix}whitening"]
+                )
+    term = {"variances": state["_variances"].tolist(), "sizes": {}, "own": own}
+    if state["_scales"] is not None:
+        return term | _radial(taps, own | dict(state["_scales"]))
+    kinds = (
+        "Whitened" if "whitening" in t else "Standardized" if t else "Raw" for t in taps.values()
+    )
+    return term | {"parts": [[kind, *tap] for kind, tap in zip(kinds, taps.items(), strict=True)]}
+
+
+def _radial(taps: dict[str, dict[str, Tensor]], scales: dict[str, Tensor]) -> State:
+    """There asinh z drove the variance, and the relative distance was the third evidence."""
+    one, parts, classes = torch.ones(1).double(), [], "c_weights" in scales
+    scales |= {"u_weights": scales["z_weights"], "u_shift": scales["z_shift"], "s": one}
+    if classes:
+        scales["c_weights"] = scales["c_weights"][[2, 0, 1, 3]]
+    evidence: list[Any] = []
+    for name, old in taps.items():
+        last = classes and "overall_centres" in old
+        if "whitening" in old:
+            wanted = ["centres", "whitening", *["overall_centres", "overall_whitening"] * last]
+            least = old["least_length"] * one  # or 0, for a summary that is taken as it is
+            bounds = {"shortest": least, "longest": 3e38 * one} if least else {}
+            tensors = {"shortest": one, "longest": one} | bounds | {key: old[key] for key in wanted}
+            parts.append(["RelativeDirection" if last else "Direction", name, tensors])
+        if "fence_scale" in old:
+            parts.append(
+                ["Fence", name, {"scale": old["fence_scale"], "shift": old["fence_shift"]}]
+            )
+        if last:
+            mean = -old["fence_shift"] / old["fence_scale"]
+            evidence = [["WeakLogit", name, {"mean": mean}], ["Odds", name, {}]]
+    sizes = {name: int(old["size"]) for name, old in taps.items()}
+    return {"parts": parts + evidence, "own": scales, "sizes": sizes}

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgpr._core.arguments import choice, count, positive, probability
-from rgpr._network import coins
+from rgpr._passes.network import coins
 from rgpr.cnngp.inference import Variational, dropout_kl
 from rgpr.kernels import Lengthscale, lengthscales
 

@@ -15,10 +15,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgpr._core.arguments import count, probability
-from rgpr._core.likelihoods import class_labels, class_logits
 from rgpr._core.precision import single
-from rgpr._network import coins
-from rgpr._network.running import call, require_module
+from rgpr._passes.network import coins
+from rgpr._passes.network.frozen import require_module
+from rgpr._passes.network.running import call
+from rgpr.likelihoods.classes import class_labels
+from rgpr.likelihoods.outputs import class_logits
 
 _WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgpr._core.arguments import choice
-from rgpr._network import coins
+from rgpr._passes.network import coins
 from rgpr.cnngp.features import ArcCosineFeatures
 from rgpr.cnngp.inference import dropout_kl
 from rgpr.kernels import Lengthscale

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from rgpr._core.arguments import choice, count
-from rgpr._data import nested
-from rgpr._data.moments import Columns
-from rgpr._data.nested import Inputs, Nested
-from rgpr._network.running import forward
+from rgpr._core.moments import Columns
+from rgpr._passes.data import nested
+from rgpr._passes.data.nested import Inputs, Nested
+from rgpr._passes.network.running import forward
 from rgpr.gp.inducing import groups
 from rgpr.gp.kernel import DSCSKernel
 from rgpr.gp.layer import GPLayer, rbf
@@ -75,7 +75,7 @@ class BNO(VariationalMethod):
         return [torch.cat(parts + [outputs] * (self.kernel == "rio"), dim=1), outputs]
 
     def _lay_out(self, points: list[Tensor], y: Tensor) -> dict[str, Tensor]:
-        seen, mean = points[0], self.intake.finite(points[1])
+        seen, mean = points[0], self._reader.finite(points[1])
         units, size = torch.ones_like(seen[0]), sum(map(math.prod, self._schema.shapes.values()))
         if all(len(shape) < 2 for shape in self._schema.shapes.values()):
             (columns := Columns()).add(seen[:, :size])

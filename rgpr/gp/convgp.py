@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from rgpr._core.arguments import count
 from rgpr._core.precision import pieces
-from rgpr._data.nested import Inputs
+from rgpr._passes.data.nested import Inputs
 from rgpr.gp.inducing import groups
 from rgpr.gp.layer import GPLayer, rbf
 from rgpr.gp.svgp import SVGP

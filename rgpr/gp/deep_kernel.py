@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from rgpr._data.nested import Inputs
-from rgpr._network.hooks import Site
-from rgpr._network.modes import start_training
-from rgpr._network.running import features_and_outputs
-from rgpr._network.tracing import Trace
+from rgpr._passes.data.nested import Inputs
+from rgpr._passes.network.frozen import start_training
+from rgpr._passes.network.hooks import Site, attach
+from rgpr._passes.network.running import features_and_outputs
+from rgpr._passes.network.tracing import Trace
 from rgpr.gp.variational import VariationalMethod
 from rgpr.posteriors.table_units import TableUnits
 
@@ -27,9 +27,13 @@ class DeepKernelMethod(VariationalMethod):
         """The trained copy of the network. Its last layer still runs, but is ignored."""
         return self._parts["backbone"]
 
-    def restore(self, state: dict[str, Any]) -> None:
-        """Take back the state of an `entry`."""
-        super().restore(state | {"_head": Site(*state["_head"])})
+    def _restore(self, state: dict[str, Any]) -> None:
+        """Take back the state of an `_entry`."""
+        super()._restore(state | {"_head": Site(*state["_head"])})
+
+    def _for_export(self) -> tuple[Self, nn.Module | None, torch.device]:
+        attach(self.mean_network, [self._head.place])
+        return super()._for_export()
 
     def _inspect(self, traced: Trace) -> None:
         super()._inspect(traced)
@@ -40,14 +44,11 @@ class DeepKernelMethod(VariationalMethod):
         """The user's network's features and outputs."""
         self._columns.note(x)
         found = features_and_outputs(self.network, self._head, x)
-        return [self.intake.finite(each).cpu().double() for each in found]
+        return [self._reader.finite(each).cpu().double() for each in found]
 
     def _start_training(self) -> None:
         super()._start_training()
         start_training(self.mean_network, self.network)
-
-    def _relied_on(self) -> list[nn.Module]:
-        return []  # it has a copy of its own
 
     def _features(self, x: Inputs) -> Tensor:
         return self._exact(features_and_outputs(self.mean_network, self._head, x)[0])

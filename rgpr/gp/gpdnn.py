@@ -5,8 +5,8 @@ from __future__ import annotations
 from torch import Tensor, nn
 
 from rgpr._core.arguments import count
-from rgpr._data.nested import Inputs
-from rgpr._network.modes import trainable_copy
+from rgpr._passes.data.nested import Inputs
+from rgpr._passes.network.frozen import trainable_copy
 from rgpr.gp.deep_kernel import DeepKernelMethod
 from rgpr.gp.inducing import groups
 from rgpr.gp.layer import GPLayer, rbf

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from rgpr._data.seen import first_copies
+from rgpr._passes.data.seen import first_copies
 
 FEWEST, _MOST = 4, 8  # distinct rows behind each point
 

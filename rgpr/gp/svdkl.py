@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from rgpr._core.arguments import count
-from rgpr._data.nested import Inputs
-from rgpr._network.modes import trainable_copy
+from rgpr._passes.data.nested import Inputs
+from rgpr._passes.network.frozen import trainable_copy
 from rgpr.gp.deep_kernel import DeepKernelMethod
 from rgpr.gp.layer import GPLayer
 from rgpr.gp.variational import Marginals, spread

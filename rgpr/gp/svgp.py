@@ -9,13 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from rgpr._core.arguments import choice, count
-from rgpr._core.likelihoods import LIKELIHOODS
-from rgpr._data import batches
-from rgpr._data.nested import FIRST, Inputs
-from rgpr._data.schema import Schema
+from rgpr._passes.data import batches
+from rgpr._passes.data.nested import FIRST, Inputs
 from rgpr.gp.inducing import groups
 from rgpr.gp.layer import GPLayer, rbf
 from rgpr.gp.variational import Marginals, VariationalMethod, spread
+from rgpr.likelihoods import LIKELIHOODS
 
 
 class SVGP(VariationalMethod):
@@ -44,7 +43,8 @@ class SVGP(VariationalMethod):
             )
         self.likelihood = choice("likelihood", likelihood, LIKELIHOODS)
         self.inducing_points = count("inducing_points", inducing_points)
-        self._schema = Schema()
+        self._given = []
+        self._schema = self._new_schema()
 
     @property
     def mean_network(self) -> None:

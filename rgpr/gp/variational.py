@@ -13,17 +13,16 @@ from torch.nn import functional
 
 from rgpr._core.arguments import count
 from rgpr._core.constants import ExactConstants
-from rgpr._core.likelihoods import class_logits, gaussian_nll
-from rgpr._core.outputs import Gaussian
 from rgpr._core.precision import MODE, double_device
-from rgpr._data import batches
-from rgpr._data.nested import Inputs
-from rgpr._network import training
-from rgpr._network.copies import duplicate
-from rgpr._network.running import placement
+from rgpr._passes.data import batches
+from rgpr._passes.data.nested import Inputs
+from rgpr._passes.network import training
+from rgpr._passes.network.copies import duplicate
 from rgpr._storage.file import Entry
 from rgpr.gp import inducing
 from rgpr.gp.layer import FrozenLayer, GPLayer
+from rgpr.likelihoods.numbers import gaussian_nll
+from rgpr.likelihoods.outputs import Gaussian, class_logits
 from rgpr.posteriors.base import BaseMethod
 
 _DRAWS = 8  # of the outputs, for a classifier's expected log-likelihood
@@ -110,33 +109,33 @@ class VariationalMethod(BaseMethod):
             self._place()
         return self
 
-    def central_outputs(self, x: Inputs) -> Tensor:
+    def _central_outputs(self, x: Inputs) -> Tensor:
         """The posterior mean."""
         return self._marginals(x).mean
 
-    def for_shipping(self) -> tuple[Self, nn.Module | None, torch.device]:
+    def _for_export(self) -> tuple[Self, nn.Module | None, torch.device]:
         """Without GPyTorch's modules, and with one network at most."""
-        slim, network = copy.copy(self), self.mean_network
+        slim, network, device = super()._for_export()
         slim._parts = nn.ModuleDict({n: part for n, part in self._parts.items() if part is network})
         vars(slim).update({} if network is None else {"network": network}, _layout={})
-        return slim, network, self._device
+        return slim, network, device
 
-    def entry(self) -> Entry:
+    def _entry(self) -> Entry:
         """What a file stores."""
         if self._holds_rows:
             raise ValueError(
                 f"This {type(self).__name__} is from an earlier release, whose inducing points are "
                 "training rows, and rgpr writes none to a file. Fit it again, and save that."
             )
-        entry = super().entry()
+        entry = super()._entry()
         entry["state"]["parts"] = dict(self._parts.state_dict())
         return entry
 
-    def restore(self, state: dict[str, Any]) -> None:
-        """Take back the state of an `entry`."""
-        super().restore(state)
+    def _restore(self, state: dict[str, Any]) -> None:
+        """Take back the state of an `_entry`."""
+        super()._restore(state)
         with training.seeded(0), torch.no_grad():
-            self._parts = self._build()
+            self._parts = self._build().eval()  # as it was saved, which matters to adapters
             self._parts.load_state_dict(state["parts"])
             self._place()
             self._freeze()
@@ -179,10 +178,6 @@ class VariationalMethod(BaseMethod):
         fixed = {name: t.detach().clone() for name, t in tensors if name != "inducing"}
         self._frozen = FrozenLayer(self._gp), ExactConstants(fixed)
 
-    @property
-    def _device(self) -> torch.device:
-        return placement(self.network)[0]
-
     def _move(self, device: torch.device) -> None:
         super().to(device)
 
@@ -193,7 +188,7 @@ class VariationalMethod(BaseMethod):
         self._parts.eval()
 
     def _exact(self, tensor: Tensor) -> Tensor:
-        return (tensor if MODE.shipped else tensor.to(double_device(self._device))).double()
+        return (tensor if MODE.exported else tensor.to(double_device(self._device))).double()
 
     def _optimizer(self, lr: float) -> torch.optim.Optimizer:
         return torch.optim.Adam(self._parts.parameters(), lr)
@@ -219,7 +214,7 @@ class VariationalMethod(BaseMethod):
     ) -> None:
         self._start_training()
         fewest = training.fewest_rows(self._parts)
-        steps = max(1, sum(len(x) >= fewest for x, _ in self.intake.examples(data, size)))
+        steps = max(1, sum(len(x) >= fewest for x, _ in self._reader.examples(data, size)))
         epochs = epochs or math.ceil(self._STEPS / steps)
         log_noise = self._exact(self._layout["spread"] / 2).log().requires_grad_()
         optimizer = self._optimizer(lr)
@@ -229,16 +224,16 @@ class VariationalMethod(BaseMethod):
         def loss(x: Inputs, y: Tensor) -> Tensor:  # −ELBO / rows
             marginals = self._marginals(x)
             penalty: Tensor = self._gp.variational_strategy.kl_divergence().sum() / rows
-            if self.likelihood == "classification":
+            if not self._family.HAS_NOISE:
                 return _expected_cross_entropy(marginals, y) + penalty
             return _expected_gaussian_nll(marginals, y, (2 * log_noise).exp()) + penalty
 
         options: dict[str, Any] = {"epochs": epochs, "seed": seed, "batch_size": size}
-        options |= {"label": type(self).__name__, "read": self.intake.examples, "fewest": fewest}
+        options |= {"label": type(self).__name__, "read": self._reader.examples, "fewest": fewest}
         options |= {"after_step": schedule.step, "after_epoch": lambda done: self._show()}
         training.train(loss, optimizer, data, **options)
         self._parts.eval()
-        if self.likelihood == "regression":
+        if self._family.HAS_NOISE:
             self._noise_std = log_noise.detach().exp().cpu()
 
     def _show(self) -> None:

@@ -1,14 +1,14 @@
-"""Keep finished runs as the recorded ones: `python -m rgpr.paper.keep runs/far_away.csv`."""
+"""Keep finished runs as the recorded ones: `rgpr keep runs/far_away.csv`."""
 
 from __future__ import annotations
 
-import argparse
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
 
-from rgpr.experiments import environment, results_file
 from rgpr.paper import results
+from rgpr.paper.experiments import environment, results_file
 
 # Runs that agree in these share a file.
 _SETTING = ("dataset", "architecture", "task", "part", "training")
@@ -51,19 +51,7 @@ def keep(rows: pd.DataFrame, *, partial: bool = False) -> Path:
     return path
 
 
-def main() -> None:
-    """Keep every run in the given results files, which may be a sweep's."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path)
-    parser.add_argument("--partial", action="store_true", help="replace only what they measured")
-    arguments = parser.parse_args()
-    try:
-        for file in arguments.files:
-            for _, rows in results_file.read(file).groupby(["notebook", "parameters"], sort=False):
-                print(keep(rows, partial=arguments.partial))
-    except (OSError, ValueError) as error:
-        parser.error(str(error))
-
-
-if __name__ == "__main__":
-    main()
+def keep_all(file: Path, *, partial: bool) -> Iterator[Path]:
+    """Keep every run in a results file, which may be a sweep's."""
+    for _, rows in results_file.read(file).groupby(["notebook", "parameters"], sort=False):
+        yield keep(rows, partial=partial)

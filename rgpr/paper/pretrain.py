@@ -1,13 +1,11 @@
-"""Train a profile's networks ahead of the notebooks: `python -m rgpr.paper.pretrain`."""
+"""Train a profile's networks ahead of the notebooks: `rgpr pretrain`."""
 
 from __future__ import annotations
 
-import argparse
-
 import torch
 
-from rgpr.experiments import environment
 from rgpr.paper.data import datasets
+from rgpr.paper.experiments import environment
 from rgpr.paper.networks import recipes
 from rgpr.paper.profiles import PROFILES
 
@@ -15,16 +13,12 @@ _COLOUR = ("cifar10", "svhn", "cifar100")
 JOBS = [("mnist", "lenet"), *((d, a) for a in ("resnet18", "densenet121") for d in _COLOUR)]
 
 
-def main() -> None:
+def pretrain(profile: str, device_name: str) -> None:
     """Train what is neither committed nor cached, and print each network's accuracy."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--profile", choices=["cpu", "paper"], default="cpu")
-    parser.add_argument("--device", default="auto")
-    options = parser.parse_args()
-    device = environment.choose_device(options.device)
+    device = environment.choose_device(device_name)
     for dataset, architecture in JOBS:
-        data = datasets.images(dataset, options.profile)
-        recipe = PROFILES[options.profile].recipe(dataset, architecture)
+        data = datasets.images(dataset, profile)
+        recipe = PROFILES[profile].recipe(dataset, architecture)
         network = recipes.trained(recipe, data, device)
         scores = []
         for part, (x, y) in {"validation": data.validation, "test": data.test}.items():
@@ -32,7 +26,3 @@ def main() -> None:
                 predicted = torch.cat([network(b.to(device)).argmax(1).cpu() for b in x.split(128)])
             scores.append(f"{part} {(predicted == y).double().mean():.2%} of {len(y):,}")
         print(recipe.file_name(data), data.title, recipe.title, *scores, sep=" | ", flush=True)
-
-
-if __name__ == "__main__":
-    main()

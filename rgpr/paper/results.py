@@ -14,9 +14,9 @@ import torch
 
 import rgpr
 from rgpr._core.arguments import count
-from rgpr.experiments import environment, own_files
-from rgpr.experiments.results_file import COLUMNS, PLAIN, read, write
 from rgpr.paper import profiles
+from rgpr.paper.experiments import environment, own_files
+from rgpr.paper.experiments.results_file import COLUMNS, PLAIN, read, write
 
 RECORDED = "Recorded cpu run"
 LABELS = {"MMC": "mean confidence", "ERR": "error", "MNLL": "NLL"}  # for the papers' own names

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from rgpr._core.arguments import count, positive
-from rgpr.experiments import environment, parameters
 from rgpr.paper import profiles
 from rgpr.paper.data import datasets
+from rgpr.paper.experiments import environment, parameters
 from rgpr.paper.methods import bases, poster
 from rgpr.paper.networks import given
 
@@ -23,8 +23,7 @@ def checked(notebook: str, variables: Mapping[str, Any]) -> dict[str, Any]:
     """The values that a running notebook's `variables` give its parameters, if they are valid."""
     (path,) = environment.NOTEBOOKS.glob(f"[0-9][0-9]_{notebook}.ipynb")
     known = parameters.declared(json.loads(path.read_bytes())["cells"])
-    names = [name for name in known if name in variables]  # a copy may be of an earlier release
-    values = {name: known[name].check(variables[name]) for name in names}
+    values = {name: parameter.check(variables[name]) for name, parameter in known.items()}
     check(notebook, values, here=True)
     return values
 

@@ -6,7 +6,6 @@ import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -14,19 +13,19 @@ import torch
 from torch import Tensor, nn
 
 from rgpr._core.arguments import choice, positive, warn
-from rgpr._core.likelihoods import LIKELIHOODS
-from rgpr._core.outputs import Gaussian, Outputs, probit
-from rgpr._data import batches
-from rgpr._data.nested import Inputs
-from rgpr._data.schema import Schema, Signature
-from rgpr._network.modes import moved
-from rgpr._network.running import forward, placement, require_module, signature
-from rgpr._network.tracing import Trace
+from rgpr._passes.data import batches
+from rgpr._passes.data.nested import Inputs
+from rgpr._passes.data.schema import Schema, Signature
+from rgpr._passes.network import frozen
+from rgpr._passes.network.running import forward, signature
+from rgpr._passes.network.tracing import Trace
+from rgpr._passes.reader import NetworkReader
 from rgpr._storage.file import Entry
-from rgpr.posteriors import noise
-from rgpr.posteriors.intake import Intake
-from rgpr.posteriors.model import Answer, Model
-from rgpr.posteriors.scoring import Cached
+from rgpr.answer import Answer
+from rgpr.likelihoods import LIKELIHOODS, noise
+from rgpr.likelihoods.outputs import Gaussian, Outputs, probit
+from rgpr.likelihoods.scoring import Cached
+from rgpr.model import Model
 from rgpr.posteriors.witnesses import Witnesses, WorseThanNetworkError
 
 
@@ -38,7 +37,7 @@ class BaseMethod(Model):
     network with several inputs, an object that has a length and can be indexed by rows.
 
     Args:
-        network: A trained `torch.nn.Module`. It is never changed.
+        network: A trained `torch.nn.Module`. It is never changed, and `fit` takes a frozen copy.
         likelihood: "classification" or "regression".
 
     Attributes:
@@ -61,7 +60,10 @@ class BaseMethod(Model):
     _ARGUMENTS: ClassVar[tuple[str, ...]] = ("likelihood",)
     _STATE: ClassVar[tuple[str, ...]] = (*Model._STATE, "_fitted", "_noise_std")
 
+    _copies = True  # whether its frozen networks have weights of their own
+
     # Until the data have been seen:
+    _following = True  # whether each call takes the user's networks as they are then
     _fitted = False
     _noise_std: Tensor | None = None
     _witnesses: Witnesses | None = None  # during `fit` alone
@@ -71,9 +73,10 @@ class BaseMethod(Model):
         cls._LEARNS = cls._LEARNS or cls.learn is not BaseMethod.learn
 
     def __init__(self, network: nn.Module, likelihood: str = "classification") -> None:
-        self.network = require_module(network)
         self.likelihood = choice("likelihood", likelihood, LIKELIHOODS)
-        self._schema = Schema(signature(self.network))
+        self._given = [frozen.require_module(network)]
+        self._follow()
+        self._schema = self._new_schema()
 
     @abstractmethod
     def outputs(self, x: Inputs, samples: int | None, seed: int) -> Outputs:
@@ -109,9 +112,9 @@ class BaseMethod(Model):
             >>> Counting(network).fit(train).rows
             600
         """
-        if self.likelihood == "regression":
+        if self._family.HAS_NOISE:
             pairs = ((self.outputs(x, None, 0).mean, y) for x, y in self.examples(data))
-            self._noise_std = self.intake.finite(noise.Residuals(pairs).size)
+            self._noise_std = self._reader.finite(noise.Residuals(pairs).size)
         else:
             for _ in self.examples(data):
                 pass
@@ -127,8 +130,7 @@ class BaseMethod(Model):
             torch.Size([300, 3])
         """
         assert self.mean_network is not None
-        plain = isinstance(x, Tensor) and x.is_floating_point()
-        return forward(self.mean_network, x if plain else self.intake.cast(x))
+        return forward(self.mean_network, self._reader.cast(x))
 
     def examples(self, data: batches.Data) -> Iterator[tuple[Inputs, Tensor]]:
         """Checked batches: labels as (n,) integers, or targets as float64 (n, outputs).
@@ -140,7 +142,7 @@ class BaseMethod(Model):
             >>> [len(y) for x, y in rgpr.PointEstimate(network.eval()).examples(test)]
             [128, 128, 44]
         """
-        examples = self.intake.examples(data)
+        examples = self._reader.examples(data)
         return examples if self._witnesses is None else self._witnesses.watch(examples)
 
     @property
@@ -197,100 +199,135 @@ class BaseMethod(Model):
 
     def to(self, device: str | torch.device) -> Self:
         """Compute on `device` from now on. The model moves a copy of the network, not yours."""
-        self.network = moved(self.network, torch.device(device))
+        self._follow()
+        networks = [frozen.moved(each, torch.device(device)) for each in self._networks()]
+        if any(new is not old for new, old in zip(networks, self._networks(), strict=True)):
+            self._given = networks
+            self._use(networks)
         return self
 
-    # What follows is for rgpr's own parts, and is no more public than if it had an underscore.
+    # The networks
 
-    @property
-    def intake(self) -> Intake:
-        """What reads and checks data for the user's networks."""
-        return Intake(self._networks(), self._schema, self.likelihood, self._inspect)
+    def _networks(self) -> list[nn.Module]:
+        return [self.network]
 
-    def central_outputs(self, x: Inputs) -> Tensor:
+    def _use(self, networks: list[nn.Module]) -> None:
+        (self.network,) = networks
+
+    def _follow(self) -> None:
+        if self._following and self._given:
+            self._use([frozen.following(network) for network in self._given])
+
+    def _fix_networks(self) -> None:
+        if not self._fitted and self._given:
+            self._use([frozen.frozen(network, copy=self._copies) for network in self._given])
+        self._following = False
+
+    def _fixed(self) -> Self:
+        """This model if it is fitted, or else a copy with the networks as they are now."""
+        fixed = self if self._fitted else copy.copy(self)
+        fixed._fix_networks()
+        return fixed
+
+    def _new_schema(self) -> Schema:
+        return Schema(signature(self.network) if self._given else Signature(), self._family)
+
+    def _inspect(self, traced: Trace) -> None:
+        traced.require_repeatable(self._CONTROLS)
+
+    # What RGPR asks of a base
+
+    def _central_outputs(self, x: Inputs) -> Tensor:
         """The outputs whose largest is the predicted class, from one pass of `mean_network`."""
         return self.forward(x)
 
-    def logit_factor(self) -> float | None:
+    def _logit_factor(self) -> float | None:
         """The number by which the network's outputs become a Gaussian's mean, if there is one."""
         return None
 
-    def fit_before_tuning(self, data: batches.Data) -> None:
-        """`fit`, without the estimates that stand in for validation data until `tune`."""
-        with self._fitting(watched=False) as draft:
-            draft.learn(data)
+    # What every model has
 
-    def moved_onto(self, intake: Intake, traced: Trace) -> Self:
-        """This model, fitted to the last part of a network, for that whole network."""
-        whole = copy.copy(self)
-        (whole.network,), whole._schema = intake.networks, intake.schema
-        whole._inspect(traced)
-        whole._note_weights()
-        return whole
+    @property
+    def _reader(self) -> NetworkReader:
+        return NetworkReader(self._networks(), self._schema, self._inspect)
 
-    def require_ready(self, action: str) -> None:
+    def _require_ready(self, action: str) -> None:
+        self._require_learnt(action)
+        self._follow()
+        for network in self._networks():
+            frozen.require_unchanged(network, action)
+
+    def _require_learnt(self, action: str) -> None:
         """A classifier that learns nothing from data can predict at once."""
-        if not self._fitted and (self._LEARNS or self.likelihood == "regression"):
+        if not self._fitted and (self._LEARNS or self._family.HAS_NOISE):
             raise RuntimeError(f"{type(self).__name__} needs fit(train) before {action}")
 
-    def for_shipping(self) -> tuple[Self, nn.Module | None, torch.device]:
-        """A copy with only what a prediction needs, its one network, and its device."""
+    def _for_export(self) -> tuple[Self, nn.Module | None, torch.device]:
         if not self.single_pass:
             raise TypeError(
                 f"{type(self).__name__} has no module(), since it needs more than one pass of a "
                 "network. Use predict(), or a base method such as LastLayerLaplace."
             )
-        return copy.copy(self), self.mean_network, placement(self.network)[0]
+        slim = copy.copy(self)
+        slim._given, slim._seen, slim._calibration = [], None, None
+        return slim, self.mean_network, self._device
 
-    def entry(self) -> Entry:
-        """What a file stores."""
-        entry, schema = super().entry(), asdict(self._schema)
-        entry["state"]["schema"] = {key: schema[key] for key in schema if key != "signature"}
+    @property
+    def _device(self) -> torch.device:
+        return frozen.placement(self.network)[0]
+
+    def _entry(self) -> Entry:
+        entry, schema = super()._entry(), vars(self._schema)
+        entry["state"]["schema"] = {
+            k: schema[k] for k in schema if k not in ("signature", "family")
+        }
         return entry
 
-    def restore(self, state: dict[str, Any]) -> None:
-        """Take back the state of an `entry`."""
-        super().restore(state)
-        self._schema = Schema(self._schema.signature, **state["schema"])
-        self._note_weights()
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._fix_networks()
+        super()._restore(state)
+        self._schema = Schema(self._schema.signature, self._family, **state["schema"])
 
     def _answer(self, x: Inputs, samples: int | None, seed: int) -> Answer:
         outputs = self.outputs(x, samples, seed)
         return Answer(outputs, outputs.variance)
 
+    # Fitting and tuning
+
     def _tune(self, validation: batches.Data) -> None:
-        self.require_ready("tune()")
-        if self.likelihood == "regression":
-            parts = [(self.outputs(x, None, 0), y) for x, y in self.held_out(validation)]
+        self._require_ready("tune()")
+        if self._family.HAS_NOISE:
+            parts = [(self.outputs(x, None, 0), y) for x, y in self._held_out(validation)]
             outputs, targets = zip(*parts, strict=True)
-            no_noise = torch.zeros(())
-            cached = Cached.of(outputs, torch.cat(targets), no_noise)
-            self.intake.finite(cached.means)
-            _, self._noise_std = cached[cached.ordinary()].with_likeliest_noise(no_noise)
-            self._tuned = True
+            self._tune_noise(Cached.of(self._family, outputs, torch.cat(targets)))
+
+    def _tune_noise(self, held_out: Cached) -> None:
+        self._reader.finite(held_out.means)
+        _, self._noise_std = held_out[held_out.ordinary()].with_likeliest_noise(torch.zeros(()))
+        self._tuned = True
 
     def _reads_once(self) -> bool:
         """Whether `learn` makes one pass, so that a generator need not be kept in memory."""
         return not self._LEARNS
 
     @contextmanager
-    def _fitting(self, *, watched: bool = True) -> Iterator[Self]:
+    def _fitting(self) -> Iterator[Self]:
         with self._updating("Fitting") as draft:
-            draft._schema = Schema(signature(self.network) if self._networks() else Signature())
-            draft._witnesses = Witnesses() if watched else None
+            draft._fitted = False
+            draft._fix_networks()
+            draft._schema, draft._witnesses = draft._new_schema(), Witnesses()
             yield draft
             draft._fitted, draft._tuned = True, False
-            if draft._witnesses is not None and draft._witnesses.first:
+            if draft._witnesses.first:
                 draft._conclude(draft._witnesses)
             draft._witnesses = None
-            draft._note_weights()
             if self._tuned:
                 warn(f"fit() has undone {type(self).__name__}'s tuning: call tune() again.")
 
     def _conclude(self, witnesses: Witnesses) -> None:
         """Remember the training rows, and widen a noise that was measured on them."""
         self._seen = witnesses.seen
-        if self._noise_std is not None and self.likelihood == "regression" and self._networks():
+        if self._noise_std is not None and self._family.HAS_NOISE and self._networks():
             size = sum(each.numel() for each in self.network.parameters())
             self._noise_std = witnesses.sample.noise(self._noise_std, size)
 
@@ -304,7 +341,7 @@ class BaseMethod(Model):
                     train(draft, rate)
                     if lr is None and self._networks():
                         remedy = "Use another base method, or pass an lr to keep what that gives."
-                        draft._require_as_good(partial(forward, self.network), remedy)
+                        draft._require_as_good(partial(forward, draft.network), remedy)
                 return
             except (FloatingPointError, WorseThanNetworkError):
                 if lr is not None or rate == rates[-1]:
@@ -313,20 +350,10 @@ class BaseMethod(Model):
     def _require_as_good(self, network: Callable[[Inputs], Tensor], remedy: str) -> None:
         """During `fit`, refuse a classifier that is much worse than the plain `network`."""
         assert self._witnesses is not None
-        if self.likelihood == "classification" and (
+        if not self._family.HAS_NOISE and (
             problem := self._witnesses.shortcoming(
                 lambda x: probit(self.outputs(x, None, 0)), lambda x: probit(Gaussian(network(x)))
             )
         ):
             name = type(self).__name__
             raise WorseThanNetworkError(f"{name} is worse than its network: {problem}. {remedy}")
-
-    def _inspect(self, traced: Trace) -> None:
-        traced.require_repeatable(self._CONTROLS)
-
-    def _networks(self) -> list[nn.Module]:
-        return [self.network]
-
-    def _relied_on(self) -> list[nn.Module]:
-        learnt = self._fitted and (self._LEARNS or self.likelihood == "regression")
-        return self._networks() if learnt or self._calibration is not None else []

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rgpr._core.outputs import Samples
-from rgpr._data import nested
-from rgpr._data.nested import Inputs, Nested
-from rgpr._network.copies import sharing
-from rgpr._network.masks import Masking
-from rgpr._network.running import forward
-from rgpr._network.tracing import trace
+from rgpr._passes.data import nested
+from rgpr._passes.data.nested import Inputs, Nested
+from rgpr._passes.network.copies import sharing
+from rgpr._passes.network.masks import Masking
+from rgpr._passes.network.running import forward
+from rgpr._passes.network.tracing import trace
+from rgpr.likelihoods.outputs import Samples
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.witnesses import Witnesses
 
@@ -44,6 +44,8 @@ class MCDropout(BaseMethod):
 
     thread_safe = True
     _CONTROLS = "dropout"
+    _STATE = (*BaseMethod._STATE, "_masks_by_position")
+    _masks_by_position = True  # whether token ids get masks that padding cannot change
     _woken: list[str] | None = None  # modules that give their dropout rate in train mode alone
     _layout: tuple[object, list[_Rows]] = None, []  # of each dropout, for the latest input shapes
 
@@ -52,14 +54,14 @@ class MCDropout(BaseMethod):
         network, generator = self._network_for(x), torch.Generator().manual_seed(seed)
         key, layout = self._layout
         if key != (shapes := [t.shape[1:] for t in nested.named(x).values()]):
-            layout = _find_rows(network, x)
+            layout = _find_rows(network, x, (1, 1) if self._schema.one_row else (2, 3))
             self._layout = shapes, layout
         if not layout:
             raise ValueError(
                 "MCDropout found no dropout with p > 0 in the network's forward pass. "
                 "Train the network with dropout, or use another base method."
             )
-        paddable = isinstance(x, Nested) or not (x.is_floating_point() or self._schema.legacy)
+        paddable = isinstance(x, Nested) or (self._masks_by_position and not x.is_floating_point())
         draw = _uniform_by_position if paddable else _uniform
 
         def sample() -> Tensor:
@@ -100,7 +102,8 @@ class MCDropout(BaseMethod):
             owners = (traced.holders(i)[:1] for i, step in enumerate(traced.steps) if step.idle)
             names = sorted({run.site.module for runs in owners for run in runs})
             with Masking(lambda *_: None):  # unless train mode changes more than the rate
-                woken = forward(_training(self.network, names), nested.repeated(x, 2))
+                rows = nested.repeated(x, len(traced.outputs))
+                woken = forward(_training(self.network, names), rows)
             close = woken.shape == traced.outputs.shape and woken.allclose(
                 traced.outputs, 0.02, 1e-3
             )
@@ -115,14 +118,14 @@ def _training(network: nn.Module, names: list[str]) -> nn.Module:
     return twin
 
 
-def _find_rows(network: nn.Module, x: Inputs) -> list[_Rows]:
-    """Run two and three copies of one row, and see along which axis each dropout's input grows."""
-    seen: dict[int, list[Tensor]] = {2: [], 3: []}
-    for copies, tensors in seen.items():
+def _find_rows(network: nn.Module, x: Inputs, sizes: tuple[int, int]) -> list[_Rows]:
+    """Run so many copies of one row, and see along which axis each dropout's input grows."""
+    seen: list[list[Tensor]] = [[], []]
+    for copies, tensors in zip(sizes, seen, strict=True):
         with Masking(lambda h, *_, kept=tensors: kept.append(h.clone())) as masking:
             forward(network, nested.repeated(x[:1], copies))
     layout = []
-    for two, three in zip(*seen.values(), strict=False):
+    for two, three in zip(*seen, strict=False):
         axis = next((i for i in range(two.ndim) if two.shape[i] != three.shape[i]), None)
         if axis is None or two.shape[axis] == 2:
             layout.append(_Rows(axis))

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Self
 
 import torch
 from torch import nn
 
-from rgpr._core.outputs import Samples
-from rgpr._data.nested import Inputs
-from rgpr._network.modes import moved
-from rgpr._network.running import forward, require_module
+from rgpr._passes.data.nested import Inputs
+from rgpr._passes.network.frozen import require_module
+from rgpr._passes.network.running import forward
+from rgpr.likelihoods.outputs import Samples
 from rgpr.posteriors.base import BaseMethod
 
 
@@ -35,20 +34,19 @@ class Ensemble(BaseMethod):
     def __init__(self, networks: Iterable[nn.Module], likelihood: str = "classification") -> None:
         if isinstance(networks, nn.Module) and not isinstance(networks, nn.ModuleList):
             raise TypeError("Ensemble takes a list of networks. For one, use PointEstimate.")
-        self.networks = [require_module(network) for network in networks]
-        if not self.networks:
+        members = [require_module(network) for network in networks]
+        if not members:
             raise ValueError("Ensemble needs at least one network, but the list is empty.")
-        super().__init__(self.networks[0], likelihood)
+        super().__init__(members[0], likelihood)
+        self._given = members
+        self._follow()
 
     def outputs(self, x: Inputs, samples: int | None, seed: int) -> Samples:
         """One sample per member."""
         return Samples(torch.stack([forward(each, x).cpu().double() for each in self.networks]))
 
-    def to(self, device: str | torch.device) -> Self:
-        """Compute on `device` from now on. The model moves copies of the networks, not yours."""
-        self.networks = [moved(network, torch.device(device)) for network in self.networks]
-        self.network = self.networks[0]
-        return self
+    def _use(self, networks: list[nn.Module]) -> None:
+        self.networks, self.network = networks, networks[0]
 
     def _networks(self) -> list[nn.Module]:
         return self.networks

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rgpr._core import wild
+from rgpr._core.moments import Columns
 from rgpr._core.precision import eigen
-from rgpr._data import nested, wild
-from rgpr._data.moments import Columns
-from rgpr._data.nested import Inputs
+from rgpr._passes.data import nested
+from rgpr._passes.data.nested import Inputs
 
 _ROWS, _COLUMNS, _BINS = 512, 1024, 256
 _WIDTHS = (0.1, 0.5, 3.0)  # of the RBF kernel, times the median squared distance

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from rgpr._core.outputs import Gaussian
-from rgpr._data.nested import Inputs
-from rgpr.posteriors.base import BaseMethod
+from rgpr._passes.record import Pass
+from rgpr.likelihoods.outputs import Gaussian
+from rgpr.likelihoods.scoring import Cached
+from rgpr.posteriors.one_pass import OnePassMethod
 
 
-class PointEstimate(BaseMethod):
+class PointEstimate(OnePassMethod):
     """The network as it is, with no uncertainty over its weights (MAP).
 
     Args:
@@ -19,12 +20,11 @@ class PointEstimate(BaseMethod):
         0.0
     """
 
-    single_pass = thread_safe = True
+    def _gaussian(self, seen: Pass) -> Gaussian:
+        return Gaussian(seen.outputs)
 
-    def outputs(self, x: Inputs, samples: int | None, seed: int) -> Gaussian:
-        """The network's outputs, with zero variance."""
-        return Gaussian(self.forward(x))
+    def _tune_on(self, held_out: Pass) -> None:
+        self._tune_noise(Cached.of(self._family, [self._gaussian(held_out)], held_out.targets))
 
-    def logit_factor(self) -> float:
-        """The outputs stay as they are."""
+    def _logit_factor(self) -> float:
         return 1.0

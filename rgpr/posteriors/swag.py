@@ -10,21 +10,21 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from rgpr._core import progress
 from rgpr._core.arguments import count, positive
-from rgpr._core.likelihoods import class_logits
-from rgpr._core.outputs import Samples
+from rgpr._core.context import evaluating
+from rgpr._core.moments import Moments
 from rgpr._core.precision import single
-from rgpr._data import batches
-from rgpr._data.moments import Moments
-from rgpr._data.nested import Inputs
-from rgpr._network import training
-from rgpr._network.modes import start_training, trainable_copy
-from rgpr._network.running import forward, require_module
-from rgpr._network.tracing import Trace
+from rgpr._passes.data import batches
+from rgpr._passes.data.nested import Inputs
+from rgpr._passes.network import training
+from rgpr._passes.network.copies import duplicate
+from rgpr._passes.network.frozen import require_module, start_training, trainable_copy
+from rgpr._passes.network.running import forward
+from rgpr._passes.network.tracing import Trace
+from rgpr.likelihoods.outputs import Samples
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.table_units import TableUnits
 
@@ -64,6 +64,7 @@ class SWAG(BaseMethod):
         "_statistics",
         "_others",
         "_still",
+        "_merged",
     )
 
     def __init__(
@@ -106,9 +107,9 @@ class SWAG(BaseMethod):
         ]
         if shapes[0] != shapes[1]:
             raise ValueError("collect() needs a network of the architecture that SWAG was given.")
-        with torch.inference_mode(False), torch.no_grad():
+        with evaluating():
             self._add(require_module(network))
-        self._collected = True
+        self._collected = self._following = True  # it has all weights itself, so yours may train on
         return self
 
     def fit(
@@ -156,9 +157,9 @@ class SWAG(BaseMethod):
                 targets.add(y.reshape(len(y), -1))
             if epochs:
                 draft._train(data, targets.spread, epochs, snapshots_per_epoch, batch_size, sgd)
-            draft.require_ready("it can fit")
+            draft._require_learnt("it can fit")
             draft._refit_statistics(data, batch_size, statistics_batches)
-            if self.likelihood == "regression":
+            if self._family.HAS_NOISE:
                 draft.learn(data)
 
         self._fit_by_training(train, lr, [0.01, 0.001, 0.0001] if epochs else [0.01])
@@ -179,9 +180,9 @@ class SWAG(BaseMethod):
         self._built = None
         return super().to(device)
 
-    def settings(self) -> object:
+    def _settings(self) -> object:
         """They change with every snapshot too."""
-        return super().settings(), self.snapshots
+        return super()._settings(), self.snapshots
 
     def _forget(self) -> None:
         self.snapshots, self._collected = 0, False
@@ -191,6 +192,7 @@ class SWAG(BaseMethod):
         self._statistics: list[dict[str, Tensor]] = []  # refitted: the mean's, then each sample's
         self._still: list[str] = []  # those of them that no snapshot has changed
         self._others: dict[str, Tensor] = {}  # the other buffers, from the last snapshot
+        self._merged = True  # whether the snapshots were taken after the network's own eval()
         self._built = None
 
     def _inspect(self, traced: Trace) -> None:
@@ -198,10 +200,8 @@ class SWAG(BaseMethod):
         self._head = traced.features.module if traced.features and traced.ends_linearly else None
         self._columns = TableUnits(traced.tables())
 
-    def _relied_on(self) -> list[nn.Module]:
-        return []  # it has all weights itself, and your network may train on
-
     def _add(self, network: nn.Module) -> None:
+        network = duplicate(network).eval()  # in which some adapters merge into their weights
         weights = torch.cat([single(p).flatten().cpu() for p in network.parameters()])
         if not weights.isfinite().all():
             raise ValueError("The snapshot holds NaN or inf: lower the learning rate.")
@@ -236,7 +236,7 @@ class SWAG(BaseMethod):
         self._forget()
         network = trainable_copy(self.network)
         start_training(network, self.network)
-        if self.likelihood == "regression" and self._head is not None:
+        if self._family.HAS_NOISE and self._head is not None:
             # The last layer's weights are in the targets' units, so its steps must be too.
             for part in network.get_submodule(self._head).parameters(recurse=False):
                 if part.requires_grad:
@@ -245,15 +245,12 @@ class SWAG(BaseMethod):
         for weight, columns in self._columns.weights(network):
             weight.register_hook(columns.pow(-2).mul)
         fewest = training.fewest_rows(network)
-        steps = sum(len(x) >= fewest for x, _ in self.intake.examples(data, batch_size))
+        steps = sum(len(x) >= fewest for x, _ in self._reader.examples(data, batch_size))
         due = {math.ceil(steps * (i + 1) / per_epoch) % max(steps, 1) for i in range(per_epoch)}
         done = counting(1)
 
         def loss(x: Inputs, y: Tensor) -> Tensor:
-            outputs = forward(network, x)
-            if self.likelihood == "regression":
-                return ((outputs - y.to(outputs)) / units.to(outputs)).square().mean()
-            return functional.cross_entropy(class_logits(outputs), y.to(outputs.device))
+            return self._family.training_loss(forward(network, x), y, units)
 
         def snapshot() -> None:
             if next(done) % steps in due:
@@ -262,7 +259,7 @@ class SWAG(BaseMethod):
 
         optimizer = torch.optim.SGD(network.parameters(), **sgd)
         options: dict[str, Any] = {"epochs": epochs, "seed": self.seed, "batch_size": batch_size}
-        options |= {"label": "SWAG", "read": self.intake.examples, "after_step": snapshot}
+        options |= {"label": "SWAG", "read": self._reader.examples, "after_step": snapshot}
         options["fewest"] = fewest
         training.train(loss, optimizer, data, **options)
 
@@ -283,7 +280,7 @@ class SWAG(BaseMethod):
             }
             rows = 0
             with training.seeded(self.seed) as generator:
-                examples = self.intake.examples(data, batch_size, shuffle=generator)
+                examples = self._reader.examples(data, batch_size, shuffle=generator)
                 for x, _ in islice(examples, limit):
                     if len(x) > 1:
                         rows += len(x)
@@ -298,7 +295,7 @@ class SWAG(BaseMethod):
         built = self._built
         if built is None:
             network = trainable_copy(self.network).requires_grad_(False)
-            for module in network.modules():
+            for module in (network.eval() if self._merged else network).modules():
                 module.training = False
             statistics = self._statistics or [self._buffers] * (self.samples + 1)
             # NumPy guarantees this stream, so a saved model needs only the seed.
@@ -321,7 +318,7 @@ class SWAG(BaseMethod):
                 noise.add_(deviation, alpha=z / math.sqrt(rank - 1))
         return self._mean + math.sqrt(self.scale) * noise
 
-    def require_ready(self, action: str) -> None:
+    def _require_learnt(self, action: str) -> None:
         """Two snapshots are enough."""
         if self.snapshots < 2:
             raise RuntimeError(

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from torch import Tensor, nn
 
-from rgpr._data import nested
-from rgpr._data.moments import WIDE, Columns
-from rgpr._data.nested import Inputs
+from rgpr._core.moments import WIDE, Columns
+from rgpr._passes.data import nested
+from rgpr._passes.data.nested import Inputs
 
 
 class TableUnits:
@@ -19,22 +19,22 @@ class TableUnits:
     """
 
     def __init__(self, readers: dict[str, str]) -> None:
-        self._readers, self._measured = readers, dict[str, Columns]()
+        self.readers, self._measured = readers, dict[str, Columns]()
 
     def note(self, x: Inputs) -> None:
         """Measure one batch. A wide matrix holds pixels or features, which share one unit."""
-        for name in set(self._readers.values()):
+        for name in set(self.readers.values()):
             if (table := nested.named(x)[name]).shape[1] < WIDE:
                 self._measured.setdefault(name, Columns()).add(table)
 
     def read_by(self, layer: str) -> Tensor | None:
         """The units of the columns that a layer reads, if it reads a table."""
-        columns = self._measured.get(self._readers.get(layer, ""))
+        columns = self._measured.get(self.readers.get(layer, ""))
         return None if columns is None else columns.units
 
     def weights(self, network: nn.Module) -> Iterator[tuple[Tensor, Tensor]]:
         """Those layers' trainable weights in a copy of the network, each with its units."""
-        for layer in self._readers:
+        for layer in self.readers:
             weight = network.get_submodule(layer)._parameters.get("weight")
             if (
                 weight is not None

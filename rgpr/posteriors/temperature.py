@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import torch
 from torch import nn
 
-from rgpr._core.outputs import Gaussian
 from rgpr._core.precision import result
-from rgpr._data import batches
-from rgpr._data.nested import Inputs
-from rgpr.posteriors.base import BaseMethod
-from rgpr.posteriors.scoring import Cached
+from rgpr._passes.data import batches
+from rgpr._passes.record import Pass
+from rgpr.likelihoods.outputs import Gaussian
+from rgpr.likelihoods.scoring import Cached
+from rgpr.posteriors.one_pass import OnePassMethod
 from rgpr.posteriors.witnesses import Witnesses
 
 
-class TemperatureScaling(BaseMethod):
+class TemperatureScaling(OnePassMethod):
     """A classifier whose logits are divided by the one number that minimises the NLL.
 
     Give `fit` (or `tune`, which does the same) data that the network was not trained on.
@@ -31,9 +30,8 @@ class TemperatureScaling(BaseMethod):
         True
     """
 
-    single_pass = thread_safe = True
     _ARGUMENTS = ()
-    _STATE = (*BaseMethod._STATE, "temperature")
+    _STATE = (*OnePassMethod._STATE, "temperature")
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__(network)
@@ -41,24 +39,24 @@ class TemperatureScaling(BaseMethod):
 
     def learn(self, data: batches.Data) -> None:
         """Minimise the NLL, which is convex in the inverse temperature, on cached logits."""
-        pairs = [(result(self.forward(x)), y) for x, y in self.examples(data)]
-        logits, labels = (torch.cat(column) for column in zip(*pairs, strict=True))
-        logits = self.intake.finite(logits)
-        cached = Cached(logits[None], torch.zeros_like(logits), labels)
+        self._tune_on(Pass.joined(self._passes(data)))
+
+    def _tune_on(self, held_out: Pass) -> None:
+        logits = self._reader.finite(result(held_out.outputs))
+        cached = Cached.of(self._family, [Gaussian(logits)], held_out.targets)
         cached.check_labels()
         self.temperature, _ = cached[cached.ordinary()].best_temperature()
 
-    def outputs(self, x: Inputs, samples: int | None, seed: int) -> Gaussian:
-        """The scaled logits, with zero variance."""
-        return Gaussian(result(self.forward(x)) / self.temperature)
+    def _gaussian(self, seen: Pass) -> Gaussian:
+        return Gaussian(result(seen.outputs) / self.temperature)
 
-    def logit_factor(self) -> float:
+    def _logit_factor(self) -> float:
         """The inverse temperature."""
         return 1 / self.temperature
 
-    def settings(self) -> object:
+    def _settings(self) -> object:
         """The temperature can be assigned."""
-        return super().settings(), self.temperature
+        return super()._settings(), self.temperature
 
     def _tune(self, validation: batches.Data) -> None:
         self.fit(validation)

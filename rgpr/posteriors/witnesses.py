@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from rgpr._data import nested
-from rgpr._data.nested import Inputs
-from rgpr._data.seen import Seen
+from rgpr._passes.data import nested
+from rgpr._passes.data.nested import Inputs
+from rgpr._passes.data.seen import Seen
 from rgpr.posteriors.overfitting import Sample
 
 _ROWS = 128

@@ -1,1 +1,1 @@
-"""The ReLU-GP residual. Eq. 8 is in `term`; `taps` and `structure` say where it reads a network."""
+"""The paper's RGPR. Eq. 8 is in `kernel_sum`, and `spaces` has what the kernel sees."""

@@ -3,35 +3,45 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from rgpr._core.arguments import choice, count, positive, warn
-from rgpr._core.constants import Constants
-from rgpr._core.outputs import Outputs
-from rgpr._core.precision import MODE, result, widening
-from rgpr._data import batches
-from rgpr._data.nested import Inputs
-from rgpr._data.padding import Rule
-from rgpr._data.seen import Seen
-from rgpr._network.hooks import Site
+from rgpr._core.context import evaluating
+from rgpr._core.precision import result, widening
+from rgpr._passes.data import batches
+from rgpr._passes.data.nested import Inputs
+from rgpr._passes.data.seen import Seen
+from rgpr._passes.network.fingerprint import Fingerprint
+from rgpr._passes.network.hooks import attach
+from rgpr._passes.reader import NetworkReader
+from rgpr._passes.record import Pass
+from rgpr._passes.screening import screened_inputs
+from rgpr._passes.taps.plan import Plan, choose_taps
+from rgpr._passes.taps.views import Activations
 from rgpr._storage.file import Entry
+from rgpr.answer import Answer
+from rgpr.likelihoods.outputs import Outputs
+from rgpr.model import Model
+from rgpr.novelty import certificate
+from rgpr.novelty.radial import Radial
 from rgpr.posteriors.base import BaseMethod
-from rgpr.posteriors.intake import Intake
-from rgpr.posteriors.model import Answer, Model
-from rgpr.residual import certificate, options, radial_tuning, tuning
+from rgpr.residual import options
+from rgpr.residual.kernel_sum import RawSum, StandardizedSum, WhitenedSum
 from rgpr.residual.outliers import Outliers
-from rgpr.residual.screening import screened_inputs
-from rgpr.residual.spaces import SPACES
-from rgpr.residual.spaces.radial import Radial
-from rgpr.residual.taps import Plan, Tap, plan
-from rgpr.residual.term import Learner, Term
-from rgpr.residual.views import View
+from rgpr.statistics.term import Tapped, Term, Training
+
+_TERMS: dict[str, type[Term]] = {
+    "raw": RawSum,
+    "standardized": StandardizedSum,
+    "whitened": WhitenedSum,
+    "radial": Radial,
+}
 
 
 class RGPR(Model):
@@ -62,12 +72,9 @@ class RGPR(Model):
 
     _DETECTS = True
     _ARGUMENTS = ("taps",)
-    _STATE = (*Model._STATE, "_given_layers", "_given_variance", "_variances", "_shares", "_scales")
-    _plan: Plan | None = None
-    _variances: Tensor | None = None
-    _shares: Tensor | None = None  # of the residual, for each output of a regression
-    _scales: Constants | None = None  # of radial taps
-    _term: Term | None = None  # made from all of these by `_set_variances`
+    _STATE = (*Model._STATE, "_given_layers", "_given_variance")
+    _term: Term  # once it is fitted
+    _tapped: nn.Module | None = None  # the network that the term was fitted on
 
     def __init__(
         self,
@@ -83,10 +90,9 @@ class RGPR(Model):
             )
         self.base, self.likelihood, self.thread_safe = base, base.likelihood, base.thread_safe
         self.single_pass = base.single_pass
-        self.taps = choice("taps", taps, SPACES)
+        self.taps = choice("taps", taps, _TERMS)
         self._given_layers = options.checked_layers(layers)
         self._given_variance = options.checked_variance(variance)
-        self._constants: list[Constants] = []
 
     def __repr__(self) -> str:
         """The base and the taps."""
@@ -95,22 +101,20 @@ class RGPR(Model):
     @property
     def layers(self) -> list[str] | None:
         """The names of the taps."""
-        return [tap.name for tap in self._plan.taps] if self._plan else self._given_layers
+        return [tap.name for tap in self._term.plan.taps] if self._fitted else self._given_layers
 
     @property
     def variance(self) -> float | list[float] | str:
         """Each tap's σ² once fitted. Numbers can be assigned without fitting again."""
-        if self._variances is None:
-            return self._given_variance
-        return self._variances.item() if self.taps == "radial" else self._variances.tolist()
+        return self._term.variance if self._fitted else self._given_variance
 
     @variance.setter
     def variance(self, value: float | Sequence[float]) -> None:
         checked = options.checked_variance(value)
         if isinstance(checked, str):
             raise ValueError("Only numbers can be assigned: for 'auto', fit a new RGPR.")
-        if self._plan:
-            self._set_variances(self._per_tap(checked), self._shares)
+        if self._fitted:
+            self._term = self._term.with_variances(self._term.spelt_out(checked))
         self._given_variance, self._tuned = checked, False
 
     @property
@@ -128,30 +132,23 @@ class RGPR(Model):
             >>> rgpr.RGPR(rgpr.PointEstimate(network)).fit(train).layers
             ['input', 'features']
         """
-        self.base.require_ready("RGPR can be fitted on it")
-        given, intake = self._given_variance, self.intake
-        radial = self.taps == "radial"
-        data = batches.repeatable(data) if given == "auto" or radial else data  # for a second pass
+        self.base._require_ready("RGPR can be fitted on it")
+        given = self._given_variance
+        if isinstance(given, str) or _TERMS[self.taps].READS_TWICE:
+            data = batches.repeatable(data)
         with self._updating("Fitting") as draft:
-            inputs = intake.inputs(data)
-            first = next(inputs)
-            draft._plan = plan(self.base.mean_network, first, self._given_layers)
-            variances = None if isinstance(given, str) else draft._per_tap(given)
-            learner = Learner(draft._plan, SPACES[self.taps], self.base)
-            draft._seen = Seen()
-            for x in screened_inputs(chain([first], inputs), draft._plan, draft._seen):
-                learner.add(x)
-            del first, x
-            draft._constants, draft._scales = learner.constants(), None
-            if radial:  # on a scale that `tune` will correct, since training rows look too familiar
-                term = draft._unit_term()
-                parts = [draft._outputs_and_kernels(term, x, 0) for x in draft._screened(data)]
-                draft._scale_radial(draft._tapped(parts, None), variances)
-            else:
-                draft._set_variances(
-                    *(draft._automatic(data) if variances is None else (variances, None))
-                )
-            draft._note_weights()
+            base = draft.base = self.base._fixed()
+            inputs, draft._seen = base._reader.inputs(data), Seen()
+            first = [next(inputs)]
+            plan = choose_taps(base.mean_network, first[0], self._given_layers)
+            term = _TERMS[self.taps](plan, self._family)
+            variances = None if isinstance(given, str) else term.spelt_out(given)
+            for x in screened_inputs(chain([first.pop()], inputs), plan, draft._seen):
+                seen = draft._read_alone(term, term.observe, x)
+                base._reader.finite(seen.outputs)
+                term.update(seen)
+            draft._finalize(term)
+            draft._term = term.started(variances, draft._training(data))
             if self._tuned:
                 warn("fit() has undone RGPR's tuning: call tune() again, or assign model.variance.")
             draft._tuned = False
@@ -190,35 +187,25 @@ class RGPR(Model):
             >>> len(tuned.variance) == len(tuned.layers)  # one σ² for each tap
             True
         """
-        self.require_ready("tune()")
-        regression, radial = self.likelihood == "regression", self.taps == "radial"
-        kind = {"outliers": outliers is not None, "regression": regression, "radial": radial}
-        name, weight = options.checked_objective(objective, trade_off, nll_tolerance, **kind)
-        seed = count("seed", seed, 0)
-        if regression and self.noise_std is None:
+        self._require_ready("tune()")
+        given, seed = outliers is not None, count("seed", seed, 0)
+        goal = options.checked_goal(self._term, objective, trade_off, nll_tolerance, given)
+        if self._family.HAS_NOISE and self.noise_std is None:
             raise ValueError("A regression is tuned on its noise, so fit the base to data first.")
-        assert self._plan is not None
-        maker = Outliers(self._plan) if name != "nll" and outliers is None else None
+        maker = None if given or goal.objective == "nll" else Outliers(self._term.plan)
         validation = validation if maker is None else batches.repeatable(validation)
         with self._updating("Tuning") as draft:
-            intake, term = self.intake, self._unit_term()
-            parts, labels = [], []
-            for x, y in intake.examples(validation):
-                parts.append(self._outputs_and_kernels(term, x, seed))
-                labels.append(y)
+            reader, parts, targets, far = self._reader, [], [], None
+            for x, y in reader.examples(validation):
+                parts.append(self._measured(x, seed))
+                targets.append(y)
                 if maker is not None:
                     maker.observe(x)
-            inliers, far = self._tapped(parts, torch.cat(labels)), None
-            if name != "nll":
-                again = (x for x, _ in intake.examples(validation))
-                inputs = intake.inputs(outliers) if maker is None else maker.like(again, seed)
-                far = self._tapped([self._outputs_and_kernels(term, x, seed) for x in inputs], None)
-            if radial:
-                draft._scale_radial(inliers, None, nll_tolerance)
-            else:
-                size = 0.01 * inliers.outputs.variance.mean().item() if regression else 0.1
-                found = tuning.tuned(name, inliers, far, weight, size, nll_tolerance)
-                draft._set_variances(found, inliers.shares if regression else None)
+            if goal.objective != "nll":
+                again = (x for x, _ in reader.examples(validation))
+                inputs = reader.inputs(outliers) if maker is None else maker.like(again, seed)
+                far = self._joined((self._measured(x, seed) for x in inputs), None)
+            draft._term = self._term.tuned(self._joined(parts, torch.cat(targets)), far, goal)
             draft._tuned = True
         return self
 
@@ -235,10 +222,11 @@ class RGPR(Model):
             >>> round(model.distance(train[0]).max().item(), 3)
             1.0
         """
-        if not self._fenced("distance()"):
+        self._require_ready("distance()")
+        if not isinstance(self._term, Radial):
             return super().distance(x)
-        assert self._term is not None
-        return certificate.distances(self._term, self.intake, x)
+        with evaluating():
+            return certificate.distances(self._term, self._reader, x)
 
     def radius(self, confidence: float) -> float:
         """A distance from which on no input, however it is chosen, gets a higher confidence.
@@ -254,13 +242,11 @@ class RGPR(Model):
             >>> model.predict(100 * x[beyond]).confidence.max().item() <= 0.4
             True
         """
-        if not self._fenced("radius()"):
+        self._require_ready("radius()")
+        if not isinstance(self._term, Radial):
             return super().radius(confidence)
-        assert self._plan is not None
-        assert self._scales is not None
-        self._require_current("radius()")
-        found = certificate.of(self.base, self._plan, self._constants, self._scales)
-        return found.radius(positive("confidence", confidence))
+        with evaluating():
+            return certificate.of(self._term, self.base).radius(positive("confidence", confidence))
 
     def to(self, device: str | torch.device) -> Self:
         """Compute on `device` from now on, with copies of the base and its network.
@@ -273,156 +259,133 @@ class RGPR(Model):
             >>> model.to(device).predict(x).probs.device.type  # predictions always come back
             'cpu'
         """
+        if self._fitted:
+            self._require_ready("to()")
         self.base = copy.copy(self.base).to(device)
+        self._tapped = self.base.mean_network if self._fitted else None
         return self
 
-    # What follows is for rgpr's own parts, and is no more public than if it had an underscore.
+    @property
+    def _fitted(self) -> bool:
+        return "_term" in vars(self)
 
     @property
-    def intake(self) -> Intake:
-        """The base's."""
-        return self.base.intake
+    def _reader(self) -> NetworkReader:
+        return self.base._reader
 
-    def require_ready(self, action: str) -> None:
-        """Refuse `action` until both this model and its base are fitted."""
-        if self._term is None:
+    def _answer(self, x: Inputs, samples: int | None, seed: int) -> Answer:
+        return self._answer_for(*self._read(self._term, x, samples, seed))
+
+    def _answer_for(self, outputs: Outputs, seen: Pass) -> Answer:
+        """Add the term's variance to the base's."""
+        residual, each, novelty = self._term(seen)
+        added = self._term.shared_out(residual := result(residual))
+        by_tap = each, self._term.shown
+        return Answer(outputs, outputs.variance + added, (residual, added), by_tap, novelty)
+
+    def _read(self, term: Term, x: Inputs, samples: int | None, seed: int) -> tuple[Outputs, Pass]:
+        """The base's outputs and the taps, from one pass if the base makes only one."""
+        run = partial(self.base.outputs, samples=samples, seed=seed)
+        if not self.single_pass:
+            outputs, seen = run(x), self._read_alone(term, term.keep, x)
+            return outputs, Pass(outputs.mean, taps=seen.taps, predicted=seen.predicted)
+        outputs, taps = term.reader.during(run, x, self.base.mean_network, term.keep)
+        return outputs, self._pass(term, outputs.mean, taps)
+
+    def _read_alone(
+        self, term: Term, keep: Callable[[int, Activations], Tensor], x: Inputs
+    ) -> Pass:
+        """The taps without the base's outputs, which may cost many passes or a GP's algebra."""
+        base, network = self.base, self.base.mean_network
+        run = base._central_outputs if term.NEEDS_CLASS or network is None else base.forward
+        return self._pass(term, *term.reader.during(run, x, network, keep))
+
+    def _pass(self, term: Term, mean: Tensor, taps: dict[str, Tensor]) -> Pass:
+        predicted = self._family.predicted(mean) if term.NEEDS_CLASS else None
+        return Pass(mean, taps=taps, predicted=predicted)
+
+    # Fitting and tuning
+
+    def _finalize(self, term: Term) -> None:
+        """Take on a term that has seen the training data. Until it is tuned, every σ² is 1."""
+        term.finalize()
+        for buffer in term.buffers():
+            self._reader.finite(buffer)
+        self._term, self._tapped = term.with_variances(term.spelt_out(1.0)), self.base.mean_network
+
+    def _training(self, data: batches.Data) -> Training:
+        term, finite = self._term, self._reader.finite
+
+        def inputs() -> Iterator[Inputs]:
+            return screened_inputs(self._reader.inputs(data), term.plan, Seen())
+
+        def alone(x: Inputs) -> Tensor:
+            return result(term.measure(self._read_alone(term, term.keep, x)))
+
+        return Training(
+            lambda: (finite(widening(partial(alone, x), lambda m: m)[0]) for x in inputs()),
+            lambda: (self._measured(x, 0) for x in inputs()),
+            self.noise_std,
+        )
+
+    def _measured(self, x: Inputs, seed: int) -> tuple[Outputs, Tensor]:
+        """The base's outputs, and the term's measures at σ² = 1."""
+        term = self._term.with_variances(self._term.spelt_out(1.0))
+        return self._measures(term, partial(self._read, term, x, None, seed))
+
+    def _measures(
+        self, term: Term, read: Callable[[], tuple[Outputs, Pass]]
+    ) -> tuple[Outputs, Tensor]:
+        def compute() -> tuple[Outputs, Tensor]:
+            outputs, seen = read()
+            return outputs, result(term.measure(seen))
+
+        (outputs, measures), _ = widening(compute, lambda f: f[0].variance.sum() + f[1].sum())
+        for values in (outputs.mean, outputs.variance, measures):
+            self._reader.finite(values)
+        return outputs, measures
+
+    def _joined(self, parts: Iterable[tuple[Outputs, Tensor]], targets: Tensor | None) -> Tapped:
+        return Tapped.of(self._family, parts, targets, self.noise_std)
+
+    # What every model has
+
+    def _require_ready(self, action: str) -> None:
+        if not self._fitted:
             raise RuntimeError(f"RGPR needs fit(train) before {action}")
-        self.base.require_ready(action)
+        self.base._require_ready(action)
+        network = self.base.mean_network
+        if network is not self._tapped and network is not None and self._tapped is not None:
+            with evaluating():
+                old, new = (Fingerprint.of(n, self._reader.schema) for n in (self._tapped, network))
+            if old.exact != new.exact or not old.same_outputs(new.outputs):
+                raise RuntimeError(
+                    "The base's network or its weights have changed since RGPR was fitted. "
+                    f"Before {action}, fit RGPR again too."
+                )
+            self._tapped = network
 
-    def for_shipping(self) -> tuple[Self, nn.Module | None, torch.device]:
-        """The term has all that it needs of the constants."""
+    def _for_export(self) -> tuple[Self, nn.Module | None, torch.device]:
         slim = copy.copy(self)
-        slim.base, network, device = self.base.for_shipping()
-        slim._constants, slim._scales = [], None
+        slim.base, network, device = self.base._for_export()
+        if network is not None:
+            attach(network, self._term.reader.places)
         return slim, network, device
 
-    def entry(self) -> Entry:
-        """What a file stores."""
-        assert self._plan is not None
-        base, entry = self.base.entry(), super().entry()
-        entry["state"] |= self._plan._asdict() | {"constants": self._constants}
+    def _training_rows(self) -> list[Seen]:
+        return [*super()._training_rows(), *self.base._training_rows()]
+
+    def _settings(self) -> object:
+        return super()._settings(), self.variance, self.base._settings()
+
+    def _entry(self) -> Entry:
+        base, entry = self.base._entry(), super()._entry()
+        entry["state"] |= self._term.plan._asdict() | {"term": self._term.state()}
         entry["base"] = base
         return entry
 
-    def restore(self, state: dict[str, Any]) -> None:
-        """Take back the state of an `entry`."""
-        super().restore(state)
-        taps = [Tap(name, site and Site(*site), View(*view)) for name, site, view in state["taps"]]
-        self._plan = Plan(
-            taps, [Rule(*rule) for rule in state["padding"]], state["indices"], state["head"]
-        )
-        self._constants = state["constants"]
-        self._set_variances(state["_variances"], self._shares)
-        self._note_weights()
-
-    def adopt(
-        self, taps: Plan, constants: list[Constants], seen: Seen, inliers: tuning.Tapped
-    ) -> Radial:
-        """Take radial statistics that were gathered elsewhere, and tune on these inliers."""
-        self._plan, self._constants, self._tuned = taps, constants, True
-        self._seen = seen
-        self._note_weights()
-        return self._scale_radial(inliers, None, 0.01)
-
-    def training_rows(self) -> list[Seen]:
-        """The taps' and the base's."""
-        return [*super().training_rows(), *self.base.training_rows()]
-
-    def settings(self) -> object:
-        """σ² can be assigned, and the base can change."""
-        return super().settings(), self.variance, self.base.settings()
-
-    def staleness(self, *, thorough: bool) -> str:
-        """The taps' statistics can be overtaken, and so can the base."""
-        return super().staleness(thorough=thorough) or self.base.staleness(thorough=thorough)
-
-    def _answer(self, x: Inputs, samples: int | None, seed: int) -> Answer:
-        assert self._term is not None
-        outputs, (residual, each, novelty) = self._term.total(self.base, x, samples, seed)
-        added, by_tap = self._term.shared_out(residual), None
-        if each is not None and not MODE.shipped:
-            by_tap = dict(zip(self.layers or (), result(each).unbind(dim=1), strict=True))
-        return Answer(outputs, outputs.variance + added, residual, added, by_tap, novelty)
-
-    def _fenced(self, action: str) -> bool:
-        """Whether there are radial taps. Refuses them if they have no input to measure."""
-        self.require_ready(action)
-        assert self._plan is not None
-        if self.taps == "radial" and all(tap.site for tap in self._plan.taps):
-            cause = "layers leaves 'input' out: put it in"
-            if self._plan.indices:
-                cause = "token ids have no size, so a text is never far away. Use novelty instead"
-            raise ValueError(f"There is no {action} without a tap on the input, and {cause}.")
-        return self.taps == "radial"
-
-    def _scale_radial(
-        self, inliers: tuning.Tapped, given: Tensor | None, tolerance: float | None = None
-    ) -> Radial:
-        """Take the scales from these rows, and σ² as given, within the tolerance, or "auto"."""
-        assert self._plan is not None
-        regression = self.likelihood == "regression"
-        self._scales, variance = radial_tuning.tuned(
-            partial(Radial, self._plan.taps, self._constants), inliers, regression, tolerance
-        )
-        shares = inliers.shares if regression else None
-        self._set_variances(
-            inliers.shares.new_tensor([variance]) if given is None else given, shares
-        )
-        assert self._term is not None
-        return cast(Radial, self._term.space)
-
-    def _relied_on(self) -> list[nn.Module]:
-        network = self.base.mean_network
-        return [] if network is None else [network]
-
-    def _set_variances(self, variances: Tensor, shares: Tensor | None) -> None:
-        self._variances, self._shares = variances, shares
-        self._term = self._term_with(variances.tolist(), shares)
-
-    def _unit_term(self) -> Term:
-        return self._term_with([1.0] * len(self._constants), None)
-
-    def _term_with(self, variances: list[float], shares: Tensor | None) -> Term:
-        assert self._plan is not None
-        more = {} if self._scales is None else {"scales": self._scales}
-        space = SPACES[self.taps](self._plan.taps, self._constants, variances, **more)
-        return Term(self._plan, space, shares)
-
-    def _screened(self, data: batches.Data) -> Iterator[Inputs]:
-        assert self._plan is not None
-        return screened_inputs(self.intake.inputs(data), self._plan, Seen())
-
-    def _automatic(self, data: batches.Data) -> tuple[Tensor, Tensor | None]:
-        """The variances that "auto" stands for, and each output's share of the residual."""
-        kernels = variance = torch.zeros(())
-        term, rows = self._unit_term(), 0
-        for x in self._screened(data):
-            if self.likelihood == "regression":
-                outputs, values = self._outputs_and_kernels(term, x, 0)
-                variance = variance + outputs.variance.sum(dim=0)
-            else:
-                values, _ = widening(partial(term.each_alone, self.base, x), lambda found: found)
-            kernels, rows = kernels + values.sum(dim=0), rows + len(x)
-        kernels = self.intake.finite(kernels) / rows
-        if self.likelihood == "classification":
-            return tuning.equal_shares(kernels, 0.1), None
-        noise = 0.0 if self.noise_std is None else self.noise_std.square()
-        # Tuning can leave the base with next to no variance. The noise then gives the size.
-        sizes = (0.02 * variance / rows).maximum(0.01 * noise - variance / rows / 4)
-        shares = (sizes / sizes.mean()).nan_to_num(1)
-        return tuning.equal_shares(kernels, sizes.mean().item()), shares
-
-    def _per_tap(self, variance: float | list[float]) -> Tensor:
-        return options.per_tap(variance, self.layers or [], radial=self.taps == "radial")
-
-    def _outputs_and_kernels(self, term: Term, x: Inputs, seed: int) -> tuple[Outputs, Tensor]:
-        def telltale(found: tuple[Outputs, Tensor]) -> Tensor:
-            return found[0].variance.sum() + found[1].sum()
-
-        return widening(partial(term.each, self.base, x, seed), telltale)[0]
-
-    def _tapped(self, parts: list[tuple[Outputs, Tensor]], targets: Tensor | None) -> tuning.Tapped:
-        found = tuning.Tapped.of(parts, targets, self.noise_std)
-        for values in (found.outputs.means, found.outputs.variance, found.kernels):
-            self.intake.finite(values)
-        return found
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self._term = _TERMS[self.taps](Plan.restored(state), self._family)
+        self._term.restore(state["term"])
+        self._tapped = self.base.mean_network

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from rgpr._core.arguments import choice, positive
 from rgpr.residual.tuning import TRADE_OFFS
+from rgpr.statistics.term import Goal, Term
 
 
 def checked_layers(layers: Sequence[str] | None) -> list[str] | None:
@@ -34,42 +32,21 @@ def checked_variance(variance: Any) -> float | list[float] | str:
     return positive("variance", variance, or_zero=True)
 
 
-def per_tap(variance: float | list[float], names: list[str], *, radial: bool) -> Tensor:
-    """Each tap's σ²; for radial taps, the one that they share."""
-    if radial and isinstance(variance, list) and len(variance) > 1:
-        raise ValueError("Radial taps share one σ²: give variance as one number.")
-    size = 1 if radial else len(names)
-    values = variance if isinstance(variance, list) else [variance] * size
-    if len(values) != size:
-        raise ValueError(
-            f"variance has {len(values)} numbers for the {len(names)} taps {names}: give one "
-            "number, or one per tap."
-        )
-    return torch.tensor(values, dtype=torch.float64)
-
-
-def checked_objective(
+def checked_goal(
+    term: Term,
     objective: str | None,
     trade_off: float | None,
     tolerance: float | None,
-    *,
     outliers: bool,
-    regression: bool,
-    radial: bool,
-) -> tuple[str, float]:
-    """The objective's name and its λ, if they go with the rest of a call of `tune`."""
-    if radial and (outliers or objective not in (None, "nll") or tolerance is None):
-        raise ValueError(
-            "Radial taps take the largest σ² within nll_tolerance, and use no outliers and no "
-            "objective: call tune(validation)."
-        )
-    default = "nll" if regression or radial else "entropy"
+) -> Goal:
+    """The arguments of `tune`, if they go with each other and with the term."""
+    default = term.default_objective(objective, outliers, tolerance)
     name = choice("objective", default if objective is None else objective, TRADE_OFFS)
-    if regression and name != "nll":
+    if term.family.HAS_NOISE and name != "nll":
         raise ValueError("A regression is tuned by objective='nll', on a base fitted to data.")
     if name == "nll" and outliers:
         raise ValueError("objective='nll' uses no outliers: leave them out.")
     if tolerance is not None:
         positive("nll_tolerance", tolerance, or_zero=True)
     weight = TRADE_OFFS[name] if trade_off is None else trade_off
-    return name, positive("trade_off", weight, or_zero=True)
+    return Goal(name, positive("trade_off", weight, or_zero=True), tolerance)

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from rgpr._core.precision import single
-from rgpr._data import nested, padding
-from rgpr._data.nested import FIRST, Inputs
-from rgpr.residual.taps import Plan, Tap
-from rgpr.residual.views import View
+from rgpr._passes.data import nested, padding
+from rgpr._passes.data.nested import FIRST, Inputs
+from rgpr._passes.taps.plan import Plan, Tap
+from rgpr._passes.taps.views import View
 
 _SKIPPED_AT_ONCE = 2**20  # random numbers
 
@@ -85,11 +85,12 @@ class Outliers:
 
     def _replaced(self, x: Inputs) -> dict[str, Tensor]:
         """The inputs that hold quantities, and the token ids."""
+        masks = {rule.name for rule in self._plan.padding}
         return {
             name: single(values.cpu())
             for name, values in nested.named(x).items()
             if name in (FIRST, *self._views)
-            or (values.is_floating_point() and not nested.is_mask(name))
+            or (values.is_floating_point() and name not in masks and values.isfinite().all())
         }
 
     def _draw(self, name: str, values: Tensor, looks: Tensor, generator: torch.Generator) -> Tensor:

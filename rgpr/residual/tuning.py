@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rgpr._core import progress
-from rgpr._core.outputs import Outputs
-from rgpr.posteriors.scoring import Cached
+from rgpr.likelihoods import Likelihood
+from rgpr.statistics.term import Goal, Tapped, Training
 
 TRADE_OFFS = {"entropy": 1.0, "nll": 0.0, "ood": 0.5}  # each objective's default λ
 # The mean variance that a tap may add to the validation data, relative to variance="auto". The
@@ -21,42 +19,33 @@ TRADE_OFFS = {"entropy": 1.0, "nll": 0.0, "ood": 0.5}  # each objective's defaul
 _SHARES = (1e-5, 1e6)
 
 
-class Tapped(NamedTuple):
-    """One data set, passed through the network once."""
-
-    outputs: Cached
-    kernels: Tensor  # (n, taps), at σ² = 1
-    shares: Tensor  # of the residual, for each output of a regression; else one 1
-
-    @classmethod
-    def of(
-        cls, parts: list[tuple[Outputs, Tensor]], targets: Tensor | None, noise_std: Tensor | None
-    ) -> Tapped:
-        """Join the outputs and the kernels of successive batches, without wild examples."""
-        outputs, each = zip(*parts, strict=True)
-        cached, kernels = Cached.of(outputs, targets, noise_std), torch.cat(each)
-        if targets is not None:
-            cached, kernels = cached[(rows := cached.ordinary())], kernels[rows]
-        sizes = torch.ones(1).double() if noise_std is None else cached.variance.mean(dim=0)
-        return cls(cached, kernels, sizes / sizes.mean())
-
-    def residual(self, variances: Tensor) -> Tensor:
-        """What these σ² add to each output, (n, outputs) or (n, 1)."""
-        return (self.kernels @ variances)[:, None] * self.shares
+def automatic(family: Likelihood, training: Training) -> tuple[Tensor, Tensor]:
+    """The variances that "auto" stands for, and each output's share of the residual."""
+    kernels = variance = torch.zeros(())
+    rows = 0
+    alone = ((None, values) for values in training.measures())
+    for outputs, values in training.with_outputs() if family.HAS_NOISE else alone:
+        variance = variance if outputs is None else variance + outputs.variance.sum(dim=0)
+        kernels, rows = kernels + values.sum(dim=0), rows + len(values)
+    sizes = torch.tensor([0.1], dtype=torch.float64)
+    if family.HAS_NOISE:  # tuning can leave the base with no variance, and the noise then decides
+        noise = 0.0 if training.noise_std is None else training.noise_std.square()
+        sizes = (0.02 * variance / rows).maximum(0.01 * noise - variance / rows / 4)
+    return equal_shares(kernels / rows, sizes.mean().item()), (sizes / sizes.mean()).nan_to_num(1)
 
 
-def tuned(
-    name: str,
-    inliers: Tapped,
-    outliers: Tapped | None,
-    trade_off: float,
-    size: float,
-    tolerance: float | None,
-) -> Tensor:
-    """Each tap's σ² under the objective `name`, starting where they add `size` in all."""
-    unit = equal_shares(inliers.kernels.mean(dim=0), size)
-    found = minimise(objective(name, inliers, outliers, trade_off), unit)
-    return found if tolerance is None else guard(found, inliers, tolerance)
+def tuned(inliers: Tapped, outliers: Tapped | None, goal: Goal) -> Tensor:
+    """Each tap's σ² under the goal, from a start that is about as small as "auto"."""
+    outputs = inliers.outputs
+    size = 0.01 * outputs.variance.mean().item() if outputs.family.HAS_NOISE else 0.1
+    unit = equal_shares(inliers.measures.mean(dim=0), size)
+    found = minimise(objective(goal.objective, inliers, outliers, goal.trade_off), unit)
+    return found if goal.nll_tolerance is None else guard(found, inliers, goal.nll_tolerance)
+
+
+def _residual(data: Tapped, variances: Tensor) -> Tensor:
+    """What these σ² add to each output, (n, outputs) or (n, 1)."""
+    return (data.measures @ variances)[:, None] * data.shares
 
 
 def objective(
@@ -69,7 +58,7 @@ def objective(
     """
 
     def log_probs(data: Tapped, variances: Tensor) -> Tensor:
-        return data.outputs.log_probs(data.residual(variances))
+        return data.outputs.log_probs(_residual(data, variances))
 
     def entropy(data: Tapped, variances: Tensor) -> Tensor:
         log_p = log_probs(data, variances)
@@ -78,7 +67,7 @@ def objective(
     def loss(variances: Tensor) -> Tensor:
         if outliers is not None and name == "entropy":
             return entropy(inliers, variances) - trade_off * entropy(outliers, variances)
-        nll = inliers.outputs.nll(inliers.residual(variances))
+        nll = inliers.outputs.nll(_residual(inliers, variances))
         return nll if outliers is None else nll - trade_off * log_probs(outliers, variances).mean()
 
     return loss
@@ -94,7 +83,6 @@ def minimise(loss: Callable[[Tensor], Tensor], unit: Tensor) -> Tensor:
     from scipy.optimize import minimize
 
     def value_and_gradient(logs: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        progress.tick()
         with torch.enable_grad():
             point = torch.tensor(logs, requires_grad=True)
             value = loss(unit * point.exp())
@@ -114,7 +102,7 @@ def minimise(loss: Callable[[Tensor], Tensor], unit: Tensor) -> Tensor:
 
 def guard(variances: Tensor, inliers: Tapped, tolerance: float) -> Tensor:
     """Shrink all variances by one factor, until the NLL is within `tolerance` of the base's."""
-    residual, limit = inliers.residual(variances), inliers.outputs.nll() + tolerance
+    residual, limit = _residual(inliers, variances), inliers.outputs.nll() + tolerance
     if inliers.outputs.nll(residual) <= limit:
         return variances
     low, high = 1e-15, 1.0

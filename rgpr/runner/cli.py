@@ -34,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="rgpr", description="Run the rgpr notebooks.")
     parser.add_argument("--version", action="version", version=rgpr.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    _, run, sweep, report, copy = parsers = [
+    _, run, sweep, report, copy, keep, pretrain = parsers = [
         commands.add_parser(name, help=text, description=text, allow_abbrev=False)
         for name, text in {
             "list": "Show the notebooks and their parameters.",
@@ -42,9 +42,12 @@ def _parser() -> argparse.ArgumentParser:
             "sweep": "Run a notebook for every combination of parameter values.",
             "report": "Write an HTML report of a new run of every notebook, or of a folder.",
             "copy": "Copy the notebooks to a folder, for editing.",
+            "keep": "Keep finished runs as the recorded ones, in a clone of rgpr.",
+            "pretrain": "Train a profile's networks ahead of the notebooks.",
         }.items()
     ]
-    for each, command in zip(parsers, (_list, _run, _sweep, _report, _copy), strict=True):
+    actions = _list, _run, _sweep, _report, _copy, _keep, _pretrain
+    for each, command in zip(parsers, actions, strict=True):
         each.set_defaults(command=command)
 
     run.add_argument("notebook", help="its name, as `rgpr list` shows it, or an .ipynb file")
@@ -88,6 +91,10 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--out", type=_path, default="report", help="folder (default: report)")
 
     copy.add_argument("folder", type=_path, help="where to; edited files there are never replaced")
+    keep.add_argument("files", nargs="+", type=_path, help="results files of cpu runs")
+    keep.add_argument("--partial", action="store_true", help="replace only what they measured")
+    pretrain.add_argument("--profile", choices=["cpu", "paper"], default="cpu")
+    pretrain.add_argument("--device", default="auto", help="auto (the default), cpu, cuda or mps")
     return parser
 
 
@@ -107,6 +114,21 @@ def _list(options: argparse.Namespace) -> bool:
 def _copy(options: argparse.Namespace) -> bool:
     catalogue.copy(options.folder)
     print(options.folder)
+    return True
+
+
+def _keep(options: argparse.Namespace) -> bool:
+    from rgpr.paper.keep import keep_all
+
+    for file in options.files:
+        print(*keep_all(file, partial=options.partial), sep="\n")
+    return True
+
+
+def _pretrain(options: argparse.Namespace) -> bool:
+    from rgpr.paper.pretrain import pretrain
+
+    pretrain(options.profile, options.device)
     return True
 
 

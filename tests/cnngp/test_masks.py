@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from rgpr import cnngp
-from rgpr._network import coins
+from rgpr._passes.network import coins
 from rgpr.paper.networks import backbones
 
 

@@ -9,7 +9,7 @@ from torch import nn
 import rgpr
 from rgpr import cnngp
 from rgpr._core import precision
-from rgpr._network.training import seeded
+from rgpr._passes.network.training import seeded
 from tests import cases
 from tests.test_module import assert_agrees
 
@@ -106,3 +106,45 @@ def test_cnn_gp_agrees_with_the_cpu(features, device):
     cases.assert_same(*(rgpr.MCDropout(each).predict(x) for each in (here, there)), 1e-3)
     cnngp.elbo(there, x.to(device), torch.arange(20) % 3, total=20).backward()
     assert all(weight.grad.isfinite().all() for weight in there.parameters())
+
+
+@every
+def test_a_default_device_changes_nothing(name, likelihood, device, tmp_path):
+    network = cases.network(likelihood).to(device)
+    train, validation, (x, _) = (cases.data(likelihood, seed=seed) for seed in range(3))
+
+    def results():
+        model = cases.extended(name, network, likelihood, train).tune(train).calibrate(validation)
+        model.save(tmp_path / "model")
+        found = rgpr.load(tmp_path / "model", model._reader.networks).predict(x, seed=1)[:9]
+        drawn = model.predict(x, link="mc")
+        return found.variance, found.p_value, found.mutual_information, drawn.novelty
+
+    expected = results()
+    with device:
+        found = results()
+    torch.testing.assert_close(found, expected)
+
+
+@both
+def test_a_default_device_reaches_the_network_but_not_fit_or_evaluate(likelihood, device):
+    class Offset(nn.Module):
+        def forward(self, x):
+            return x + torch.zeros(4)
+
+    network = cases.network(likelihood).insert(0, Offset()).to(device)
+    train, validation, test = (cases.data(likelihood, seed=seed) for seed in range(3))
+    plain = rgpr.fit(cases.network(likelihood), train, validation, likelihood)
+    with device:
+        model = rgpr.fit(network, train, validation, likelihood)
+        found, scores = (
+            model.predict(test),
+            rgpr.evaluate(model, test, {"far": 99 * test[0]}).scores,
+        )
+        if likelihood == "classification":
+            assert rgpr.metrics.ece(found.probs, test[1]) == scores["ECE"]["model"]
+            assert rgpr.metrics.auroc(found.novelty, found.novelty) == 0.5
+            assert rgpr.metrics.brier(found.probs, test[1]) == scores["Brier"]["model"]
+            head = cnngp.GPHead(4, 3, features=cnngp.SORF)
+            assert cnngp.elbo(head, test[0].to(device), test[1], total=96).isfinite()
+    cases.assert_same(found, plain.predict(test), 1e-2)

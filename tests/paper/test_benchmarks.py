@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import rgpr
-from rgpr.experiments import benchmarks
+from rgpr.paper.experiments import benchmarks
 from tests import cases
 
 

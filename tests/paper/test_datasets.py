@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from rgpr.experiments import environment
 from rgpr.paper.data import datasets, sources
+from rgpr.paper.experiments import environment
 from rgpr.paper.networks import recipes
 from rgpr.paper.pretrain import JOBS
 from rgpr.paper.profiles import PROFILES

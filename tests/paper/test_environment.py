@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from rgpr.experiments import environment
+from rgpr.paper.experiments import environment
 
 
 def test_an_absent_device_is_refused():
@@ -21,3 +21,14 @@ def test_a_card_that_torch_counts_but_cannot_use_is_passed_over(monkeypatch, cap
     assert "using the CPU, since cuda does not work: The NVIDIA" in capsys.readouterr().err
     with pytest.raises(ValueError, match="too old. Update the driver.*device cpu"):
         environment.choose_device("cuda")
+
+
+def test_on_cuda_an_operation_that_cannot_be_repeated_only_warns(monkeypatch):
+    monkeypatch.setattr(environment, "available_device", torch.device)
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    try:
+        environment.choose_device("cuda")
+        with pytest.warns(UserWarning, match="deterministic"):
+            torch.zeros(3).put_(torch.tensor([0, 0]), torch.ones(2))
+    finally:
+        torch.use_deterministic_algorithms(False)

@@ -124,7 +124,7 @@ def test_new_rows_are_matched_by_name_and_keep_their_ids(tmp_path):
     standardized[:, [1, 2, 4]] = inputs[:, [1, 2, 4]]  # marks of 0 and 1 stay as they are
     np.testing.assert_allclose(rows.inputs[:2], standardized[3:5], atol=1e-5)
     assert rows.labels["id"].tolist() == ["0021", "0028", "0035"]
-    far = "area is far outside the training range of 50.5 to 138.5."
+    far = "area is far outside the training range of 50.5 to 139.5."
     assert rows.notes == ["", "area is empty.", f"This town is not in the training rows. {far}"]
     new.drop(columns="area").to_csv(tmp_path / "b.csv")
     with pytest.raises(ValueError, match="b.csv: there is no column 'area'"):

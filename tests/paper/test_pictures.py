@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 import torch
@@ -72,3 +75,22 @@ def test_lsun_in_its_lmdb_form_is_skipped_with_a_message(tmp_path, monkeypatch):
     (tmp_path / "lsun" / "classroom_val_lmdb" / "data.mdb").write_bytes(b"\0" * 64)
     with pytest.warns(UserWarning, match="LSUN is skipped.*lmdb"):
         assert outliers._lsun(torch.zeros(1, 3, 32, 32)) == {}
+
+
+@pytest.mark.parametrize("white", [4095, 65535])
+def test_colour_images_of_16_bits_get_the_folders_range_too(white, tmp_path):
+    def chunk(content):
+        return (
+            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        )
+
+    colours = RAMP[..., None] * [1, 0.5, 0.25]
+    rows = b"".join(b"\0" + row.tobytes() for row in (white * colours).astype(">u2"))
+    parts = (
+        b"IHDR" + struct.pack(">IIB4B", 8, 8, 16, 2, 0, 0, 0),
+        b"IDAT" + zlib.compress(rows),
+        b"IEND",
+    )
+    (tmp_path / "deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts)))
+    expected = torch.tensor(colours).float().permute(2, 0, 1)
+    torch.testing.assert_close(loaded(tmp_path)[0], expected, atol=1 / 15, rtol=0)

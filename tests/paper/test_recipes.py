@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from rgpr.experiments import environment
 from rgpr.paper.data import datasets
+from rgpr.paper.experiments import environment
 from rgpr.paper.networks import architectures, noise, recipes
 from rgpr.paper.profiles import PROFILES
 
@@ -70,7 +70,7 @@ def test_a_damaged_cache_file_is_named(damage, data, tmp_path):
     weights(RECIPE, data)
     path = tmp_path / "cache" / "networks" / RECIPE.file_name(data)
     path.write_bytes(damage(path.read_bytes()))
-    with pytest.raises(ValueError, match=f"{path.name} is truncated or damaged. Delete it"):
+    with pytest.raises(ValueError, match=f"{path.name} is truncated or damaged.*Delete it"):
         weights(RECIPE, data)
 
 

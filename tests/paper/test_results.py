@@ -4,8 +4,8 @@ import math
 import pandas as pd
 import pytest
 
-from rgpr.experiments import environment, results_file
 from rgpr.paper import results
+from rgpr.paper.experiments import environment, results_file
 from rgpr.runner.notebooks.catalogue import notebooks
 
 

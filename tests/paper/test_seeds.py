@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from rgpr.experiments import environment
 from rgpr.paper import keep, results
 from rgpr.paper.claims.measured import Measured
 from rgpr.paper.display import page, tables
+from rgpr.paper.experiments import environment
+from rgpr.runner.cli import main
 
 
 @pytest.fixture
@@ -68,3 +69,12 @@ def test_a_table_has_the_standard_error_of_each_seeds_own_mean(made, monkeypatch
     assert lll == ["LLL", "30.0", "±", "15.3"]  # 0.1, 0.2 and 0.6 have a deviation of 0.265
     assert kfl == ["KFL", "60.0"]
     assert tables.wide(rows, ["method"], ["x"]).loc["LLL", 0] == pytest.approx(1 / 3)
+
+
+def test_the_command_keeps_a_run_and_refuses_a_quick_one(made, tmp_path, capsys):
+    made(0, {"LLL": [0.1]})
+    assert main(["keep", str(tmp_path / "runs" / "far_away.csv")]) == 0
+    assert results.read(capsys.readouterr().out.strip()).value.tolist() == [0.1]
+    made(0, {"LLL": [0.2]}, profile="quick")
+    assert main(["keep", str(tmp_path / "runs" / "far_away.csv")]) == 2
+    assert "need -p profile cpu" in capsys.readouterr().err

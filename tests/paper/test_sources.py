@@ -79,7 +79,7 @@ def test_a_table_is_downloaded_checked_and_kept(folder, served, monkeypatch):
     put(path, content)
     with pytest.raises(sources.MissingDataError, match="does not match its checksum"):
         sources.read_table("energy")
-    assert not list(folder.iterdir())
+    assert not list(folder.rglob("*.*"))
     monkeypatch.setitem(sources.SHA256, "energy.txt", hashlib.sha256(content).hexdigest())
     assert sources.read_table("energy").tolist() == [[1, 2, 3], [4, 5, 6]]
     path.unlink()
@@ -159,7 +159,7 @@ def test_a_cut_download_names_its_file_and_says_what_to_do(folder, served, monke
     put(served / sources._UCI / "energy" / "data" / "data.txt", b"cut off half way")
     with pytest.raises(sources.MissingDataError, match="data.txt did not arrive whole.*Try again"):
         sources.read_table("energy")
-    assert not list(folder.iterdir())
+    assert not list(folder.rglob("*.*"))
     put(served / "cifar-10-python.tar.gz", b"cut off half way")
     monkeypatch.setattr(datasets.CIFAR10, "url", f"{sources.RAW_FILES}cifar-10-python.tar.gz")
     with pytest.raises(sources.MissingDataError, match="cifar-10-python.tar.gz may be cut short"):

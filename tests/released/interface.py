@@ -1,20 +1,23 @@
-"""A description of the public interface: `python -m tests.released.interface FILE` writes it.
+"""What a release's user docs show: `python -m tests.released.interface FILE` writes it down.
 
-Each JSON file in this folder was written by a release, and is never rewritten.
+Each JSON file in this folder describes one release, and is never rewritten.
 """
 
 import importlib
 import inspect
 import json
-import pkgutil
 import sys
 from pathlib import Path
 
-import rgpr
 from rgpr.runner import cli
 from rgpr.runner.notebooks import catalogue
 
-MODULES = ["rgpr", "rgpr.kernels", "rgpr.metrics", "rgpr.gp", "rgpr.cnngp"]
+MODULES = ["rgpr", "rgpr.kernels", "rgpr.metrics", "rgpr.plots", "rgpr.gp", "rgpr.cnngp"]
+# The methods and properties that the manual or the API reference names.
+MEMBERS = """accuracy by_tap calibrate calibrated collect confidence counts distance edges entropy
+examples fit fixed_layers forward interval kl labels layers learn lengthscale mean_network module
+mutual_information noise_std novelty outputs p_value predict prior_precision probs radius save sets
+single_pass std temperature thread_safe to tune variance""".split()
 
 
 def signature(function):
@@ -24,28 +27,22 @@ def signature(function):
     return [
         [p.name, p.kind.name, default(p.default) if callable(p.default) else repr(p.default)]
         for p in inspect.signature(function).parameters.values()
+        if not p.name.startswith("_")
     ]
 
 
 def library():
-    """For each public name its signature, or None if it is not called."""
+    """For each public name its signature, or None if users do not call it."""
     found = {}
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             item, path = getattr(module, name), f"{module.__name__}.{name}"
-            found[path] = signature(item) if callable(item) else None
+            found[path] = signature(item) if callable(item) and name != "Prediction" else None
             owners = [kind for kind in getattr(item, "__mro__", ()) if "rgpr" in kind.__module__]
-            for key in {key for kind in owners for key in vars(kind) if not key.startswith("_")}:
+            for key in {key for kind in owners for key in vars(kind) if key in MEMBERS}:
                 member = getattr(item, key)
                 found[f"{path}.{key}"] = signature(member) if inspect.isfunction(member) else None
     return dict(sorted(found.items()))
-
-
-def homes():
-    """The module that defines each public class and function."""
-    modules = map(importlib.import_module, MODULES)
-    items = [getattr(module, name) for module in modules for name in module.__all__]
-    return {item.__name__: item.__module__ for item in items if callable(item)}
 
 
 def commands():
@@ -60,12 +57,13 @@ def notebooks():
     return {name: notebook.defaults for name, notebook in catalogue.notebooks().items()}
 
 
-if __name__ == "__main__":
-    modules = [module.name for module in pkgutil.walk_packages(rgpr.__path__, "rgpr.")]
-    parts = {f.__name__: f() for f in (library, homes, commands, notebooks)} | {"modules": modules}
+def write(parts, path):
     lines = []
     for part, content in parts.items():
-        items = content.items() if isinstance(content, dict) else dict.fromkeys(content).items()
-        body = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in items)
+        body = ",\n".join(f"  {json.dumps(key)}: {json.dumps(v)}" for key, v in content.items())
         lines.append(f' "{part}": {{\n{body}\n }}')
-    Path(sys.argv[1]).write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+    Path(path).write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    write({f.__name__: f() for f in (library, commands, notebooks)}, sys.argv[1])

@@ -1,6 +1,6 @@
 import pytest
 
-from rgpr.experiments import environment
+from rgpr.paper.experiments import environment
 from rgpr.runner.cli import main
 from rgpr.runner.sweeps import grid
 

@@ -25,7 +25,7 @@ def write(folder):
         model.save(folder / f"{name}.safetensors")
         prediction = model.predict(expected["x"])
         expected |= {f"{name}/mean": prediction.mean, f"{name}/variance": prediction.variance}
-        for number, network in enumerate(model.intake.networks):
+        for number, network in enumerate(model._reader.networks):
             expected |= {f"{name}/{number}/{key}": v for key, v in network.state_dict().items()}
     safetensors.torch.save_file(expected, folder / "expected")
 

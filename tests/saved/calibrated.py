@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import rgpr
-from rgpr._network.training import seeded
+from rgpr._passes.network.training import seeded
 from tests import cases
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from rgpr.experiments import environment
 from rgpr.paper import profiles, results
 from rgpr.paper.data import datasets
+from rgpr.paper.experiments import environment
 from rgpr.paper.methods import bases, poster
 from rgpr.paper.networks import recipes
 from rgpr.runner.sweeps import grid

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rgpr.experiments import results_file
+from rgpr.paper.experiments import results_file
 from rgpr.paper.results import SHARES
 from rgpr.runner.notebooks.catalogue import notebooks
 from tests.reruns import TIMINGS

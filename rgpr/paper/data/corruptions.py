@@ -17,9 +17,9 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.transforms import v2
 
-from rgpr._network.training import seeded
-from rgpr.experiments import environment
+from rgpr._passes.network.training import seeded
 from rgpr.paper.data.datasets import Pair, Splits
+from rgpr.paper.experiments import environment
 
 SEVERITIES = (1, 2, 3, 4, 5)
 _OFFICIAL_ROWS = 10_000

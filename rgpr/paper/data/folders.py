@@ -16,9 +16,9 @@ from torch import Tensor
 from torch.utils.data import Dataset, Subset
 
 from rgpr._core.arguments import warn
-from rgpr.experiments import environment
+from rgpr.fitting import FEWEST_ROWS
 from rgpr.paper.data import datasets, pictures, sources
-from rgpr.recipe import FEWEST_ROWS
+from rgpr.paper.experiments import environment
 
 Transform = Callable[[Image.Image], Tensor]
 Images = Dataset[tuple[Tensor, int]]

@@ -9,9 +9,9 @@ from torch import Tensor
 from torchvision.transforms import v2
 
 from rgpr._core.arguments import warn
-from rgpr.experiments import environment
 from rgpr.paper.data import datasets, folders
 from rgpr.paper.data.datasets import TITLES, Splits
+from rgpr.paper.experiments import environment
 from rgpr.residual.outliers import synthetic_outliers
 
 _COLOUR = ("svhn", "cifar10", "cifar100")

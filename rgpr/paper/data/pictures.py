@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps, ImageStat
 
 SUFFIXES = {
@@ -14,6 +16,7 @@ SUFFIXES = {
     *(".bmp", ".tif", ".tiff", ".tga", ".ppm", ".pgm", ".pbm", ".pnm", ".pfm"),
 }
 _WHITES = (255, 1023, 4095, 65535)  # of cameras with 8, 10, 12 and 16 bits
+_DEEP = re.compile(r";16[BLN]")  # in Pillow's name for a way to store 16 bits for each channel
 
 
 def value_range(paths: Iterable[Path]) -> tuple[float, float]:
@@ -26,7 +29,7 @@ def value_range(paths: Iterable[Path]) -> tuple[float, float]:
     for path in paths:
         with _opened(path) as image:
             if _is_deep(image):
-                values = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
+                values = np.nan_to_num(_values(image), posinf=0, neginf=0)
                 low, high = min(low, float(values.min())), max(high, float(values.max()))
                 floating |= image.mode == "F"
     whites = () if low < 0 else (1, 255) if floating else _WHITES
@@ -36,11 +39,14 @@ def value_range(paths: Iterable[Path]) -> tuple[float, float]:
 def read(path: Path, deep_range: tuple[float, float]) -> Image.Image:
     """The picture as a viewer shows it; of an animation, its first frame."""
     with _opened(path) as stored:
-        image = ImageOps.exif_transpose(stored)
-        if _is_deep(image):
+        deep, image = _is_deep(stored), ImageOps.exif_transpose(stored)
+        if deep:
             low, high = deep_range
-            shares = np.nan_to_num((np.asarray(image, np.float64) - low) / (high - low)).clip(0, 1)
-            image = Image.fromarray((255 * shares).round().astype(np.uint8))
+            shares = np.nan_to_num((_values(image) - low) / (high - low)).clip(0, 1)
+            scaled = Image.fromarray((255 * shares).round().astype(np.uint8))
+            if "A" in image.getbands():
+                scaled.putalpha(image.getchannel("A"))
+            image = scaled
         if not image.has_transparency_data:
             return image.convert("RGB")
         image = image.convert("RGBA")
@@ -51,7 +57,15 @@ def read(path: Path, deep_range: tuple[float, float]) -> Image.Image:
 
 
 def _is_deep(image: Image.Image) -> bool:
-    return image.mode.startswith(("I", "F"))
+    """Of a file that is not loaded yet, whose tiles still tell how it is stored."""
+    tiles = getattr(image, "tile", ())
+    return image.mode.startswith(("I", "F")) or any(_DEEP.search(str(t.args)) for t in tiles)
+
+
+def _values(image: Image.Image) -> NDArray[np.float64]:
+    """Of a deep image. Of 16-bit colours, Pillow keeps only the upper 8 bits."""
+    grey = len(image.getbands()) == 1
+    return np.asarray(image, np.float64) if grey else 256.0 * np.asarray(image.convert("RGB"))
 
 
 @contextmanager

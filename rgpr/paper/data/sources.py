@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import gzip
-import hashlib
 import http.client
 import io
 import math
 import pickletools
 import tarfile
-import urllib.request
 import zipfile
 import zlib
 from pathlib import Path
 
 import numpy as np
+import pooch
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from rgpr._core.files import write_atomically
-from rgpr.experiments.environment import cache_folder, data_folder
 from rgpr.paper.data import spreadsheet
+from rgpr.paper.experiments.environment import cache_folder, data_folder
 
 Images = tuple[NDArray[np.uint8], NDArray[np.int64]]  # (n, height, width, channels), (n,)
 
@@ -64,6 +62,7 @@ _DOWNLOADS = {  # what torchvision leaves behind of a download that fails
     "cifar100": ["cifar-100-*.gz"],
     "svhn": ["*_32x32.mat"],
 }
+pooch.get_logger().setLevel("WARNING")  # or it would print local paths into notebooks
 _UCI_ROWS = {"boston": 506, "concrete": 1030, "energy": 768, "wine": 1599}
 # What a download or an archive raises if it ends too soon.
 _CUT = (
@@ -154,20 +153,15 @@ def _read_npz(path: Path) -> Images:
 
 
 def _fetch(name: str, address: str) -> bytes:
-    """Return a checksummed file from the data folder, downloading it first if need be."""
-    path = data_folder() / "downloads" / name
-    if path.exists() and hashlib.sha256(content := path.read_bytes()).hexdigest() == SHA256[name]:
-        return content
-    damaged = f"{path} is truncated or damaged, and " if path.exists() else ""
+    """Return a checksummed file from the data folder, downloading it unless it is whole."""
+    path, fetcher = data_folder() / "downloads" / name, pooch.HTTPDownloader(timeout=60)
     try:
-        with urllib.request.urlopen(RAW_FILES + address, timeout=60) as response:
-            content = bytes(response.read())
-    except _CUT as error:
-        raise OSError(f"{damaged}{RAW_FILES}{address} did not arrive whole: {error!r}") from error
-    if hashlib.sha256(content).hexdigest() != SHA256[name]:
-        raise OSError(f"{damaged}{RAW_FILES}{address} does not match its checksum")
-    write_atomically(path, content)
-    return content
+        pooch.retrieve(RAW_FILES + address, SHA256[name], name, path.parent, downloader=fetcher)
+    except (OSError, ValueError) as error:
+        damaged = f"{path} is truncated or damaged, and " if path.exists() else ""
+        cause = error if isinstance(error, OSError) else "it does not match its checksum"
+        raise OSError(f"{damaged}{RAW_FILES}{address} did not arrive whole: {cause}") from error
+    return path.read_bytes()
 
 
 def _read_notmnist() -> Images:

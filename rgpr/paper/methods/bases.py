@@ -18,8 +18,8 @@ from torch import nn
 
 import rgpr
 from rgpr._core.arguments import choice
-from rgpr.experiments import environment
 from rgpr.paper.data.datasets import Splits
+from rgpr.paper.experiments import environment
 from rgpr.paper.networks import given
 from rgpr.paper.networks.given import Given
 from rgpr.paper.networks.recipes import Recipe
@@ -89,7 +89,14 @@ def code(function: Callable[..., object]) -> str:
 
 def cache_file(builder: Builder, name: str, data: Splits, run: Run, trained_by: str) -> Path:
     """Where the method `name` is kept. New settings, or new code that fits, give a new name."""
-    patterns = ("*.py", "_*/*.py", "posteriors/**/*.py", "gp/*.py", "paper/methods/*.py")
+    patterns = (
+        "*.py",
+        "_*/**/*.py",
+        "likelihoods/*.py",
+        "posteriors/**/*.py",
+        "gp/*.py",
+        "paper/methods/*.py",
+    )
     files = sorted(path for pattern in patterns for path in environment.PACKAGE.glob(pattern))
     settings = (code(builder), name, trained_by, data.fingerprint, run.profile, run.device.type)
     key = hashlib.sha256(b"".join(path.read_bytes() for path in files) + repr(settings).encode())

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 import rgpr
 from rgpr import metrics
 from rgpr._core.files import write_atomically
-from rgpr._network import training
+from rgpr._passes.network import training
 from rgpr.paper.data.datasets import Splits
 from rgpr.paper.methods import bases
 from rgpr.paper.networks.poster_recipes import CURVE_ROWS as CURVE_ROWS

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -13,15 +12,16 @@ from torch import Tensor, nn
 
 import rgpr
 from rgpr import metrics
-from rgpr._data import batches
-from rgpr._network.modes import Evaluating
-from rgpr._network.running import features_and_outputs
-from rgpr._network.tracing import trace
+from rgpr._core.context import evaluating
+from rgpr._passes.data import batches
+from rgpr._passes.network.frozen import following
+from rgpr._passes.network.running import features_and_outputs
+from rgpr._passes.network.tracing import trace
+from rgpr._passes.taps.plan import choose_taps
+from rgpr._passes.taps.reading import TapReader
+from rgpr._passes.taps.views import Activations
 from rgpr.evaluation import classifier_scores
 from rgpr.paper.results import Run
-from rgpr.residual.reading import Reader
-from rgpr.residual.taps import plan
-from rgpr.residual.views import Activations
 
 NAMES = ("Energy", "GEN", "KNN", "NNGuide", "Mahalanobis", "RMD", "MultiMahalanobis", "ViM", "fDBD")
 
@@ -42,7 +42,7 @@ def compare(
     record: Callable[..., None] = partial(run.record, "rivals")
     tempered = rgpr.TemperatureScaling(model.base.network).fit(validation)
     for name, each in {"Temperature": tempered, "rgpr.fit": model}.items():
-        prediction, labels = each.predict_examples(test)
+        prediction, labels = each._predict_examples(each._reader.examples(test))
         record(name, inputs="test set", **classifier_scores(prediction.probs, labels))
     predictions = {"test set": prediction}
     usual = {"rgpr.fit": prediction.novelty} | rivals.novelty(test)
@@ -57,7 +57,8 @@ def compare(
 
 def features_and_logits(network: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
     """What the network's last layer reads, and what it returns."""
-    with Evaluating(network):
+    network = following(network)
+    with evaluating():
         head = trace(network, images[:2]).head("kNN")
         parts = [features_and_outputs(network, head, batch) for batch in images.split(128)]
     features, logits = map(torch.cat, zip(*parts, strict=True))
@@ -93,15 +94,19 @@ class Rivals:
     def __init__(self, network: nn.Module, train: batches.Data) -> None:
         from pytorch_ood import detector
 
-        self._network, self._intake = network, rgpr.PointEstimate(network).intake
-        with Evaluating(network):
-            first = next(self._intake.inputs(train))
-            self._head, taps = trace(network, first).head("Rivals"), plan(network, first, None)
-        self._reader = Reader(taps._replace(taps=[tap for tap in taps.taps if tap.site]))
+        self._data = rgpr.PointEstimate(network)._reader
+        network = self._network = self._data.networks[0]
+        with evaluating():
+            first = next(self._data.inputs(train))
+            self._head, taps = (
+                trace(network, first).head("Rivals"),
+                choose_taps(network, first, None),
+            )
+        self._reader = TapReader(taps._replace(taps=[tap for tap in taps.taps if tap.site]))
         layer = network.get_submodule(self._head.module)
         head = nn.Linear(layer.in_features, layer.out_features).requires_grad_(False)  # type: ignore[arg-type]
         head.load_state_dict(layer.state_dict())
-        seen, labels = self._see(train), torch.cat([y for _, y in self._intake.examples(train)])
+        seen, labels = self._see(train), torch.cat([y for _, y in self._data.examples(train)])
         on_features = {
             "KNN": detector.KNN(None),
             "NNGuide": detector.NNGuide(None, head),
@@ -143,10 +148,12 @@ class Rivals:
             return (summary[:, : summary.shape[1] // 2] if h.has_positions else summary).clone()
 
         run = partial(features_and_outputs, self._network, self._head)
-        with Evaluating(self._network):
+        with evaluating():
             passes = (
-                self._reader.during(run, x, self._network, means) for x in self._intake.inputs(data)
+                self._reader.during(run, x, self._network, means) for x in self._data.inputs(data)
             )
-            rows = [[t.cpu().float().clone() for t in chain(*each)] for each in passes]
+            rows = [
+                [t.cpu().float().clone() for t in (*ends, *taps.values())] for ends, taps in passes
+            ]
         features, logits, *layers = map(torch.cat, zip(*rows, strict=True))
         return _Seen(layers, features, logits)

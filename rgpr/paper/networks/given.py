@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import rgpr
-from rgpr._network.modes import moved
+from rgpr._passes.network.frozen import moved
 from rgpr.paper.data.datasets import Splits
 from rgpr.paper.networks import public, recipes
 from rgpr.paper.networks.recipes import Recipe

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from rgpr._network import coins
+from rgpr._passes.network import coins
 
 
 def augment(x: Tensor, shift: int, flip: bool) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 import rgpr
 from rgpr import cnngp, metrics
 from rgpr._core.arguments import choice
-from rgpr._network import training
+from rgpr._passes.network import training
 from rgpr.paper.data.datasets import Splits
 from rgpr.paper.networks import architectures, backbones
 from rgpr.paper.networks.recipes import Recipe

@@ -16,6 +16,7 @@ from rgpr.paper.networks import recipes
 from rgpr.paper.results import Run
 
 _HUB_MODEL = "timm/resnet18.a1_in1k"
+_REVISION = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
 _TO_TENSOR = (v2.ToImage(), v2.ToDtype(torch.float32, scale=True))
 
 
@@ -61,7 +62,8 @@ def _download() -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
-        files = [hf_hub_download(_HUB_MODEL, name) for name in ("config.json", "model.safetensors")]
+        names = "config.json", "model.safetensors"
+        files = [hf_hub_download(_HUB_MODEL, name, revision=_REVISION) for name in names]
     except OSError as error:
         raise OSError(
             f"{_HUB_MODEL} could not be downloaded from huggingface.co ({error}). Put its "

@@ -8,11 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rgpr._network.training import seeded
+from rgpr._passes.network.training import seeded
 from rgpr.paper.data import datasets, intents, outliers
 
 Batches = list[tuple[dict[str, Tensor], Tensor]]
 _TEXT, _VISION = "sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small"
+_REVISIONS = {
+    _TEXT: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    _VISION: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+}
 _TINY = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
 
 
@@ -77,7 +81,8 @@ def text(profile: str, seed: int, device: torch.device) -> Task:
             parts = {name: _made_up(size, name == "oos_test") for name, size in sizes.items()}
         titles = "made-up queries (synthetic)", "an untrained BERT of 2 blocks"
     else:
-        tokenizer, encoder = transformers.AutoTokenizer.from_pretrained(_TEXT), _pretrained(_TEXT)
+        encoder = _pretrained(_TEXT)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(_TEXT, revision=_REVISIONS[_TEXT])
         parts = {name: _tokenized(tokenizer, *pair) for name, pair in intents.read().items()}
         titles = "CLINC150", _TEXT
     with seeded(seed):
@@ -125,7 +130,9 @@ def _pretrained(name: str) -> Any:
 
     transformers.logging.disable_progress_bar()
     try:
-        return transformers.AutoModel.from_pretrained(name, use_safetensors=True)
+        return transformers.AutoModel.from_pretrained(
+            name, revision=_REVISIONS[name], use_safetensors=True
+        )
     except OSError as error:
         raise OSError(
             f"{name} could not be downloaded from huggingface.co ({error}). Try again, or use the "

@@ -17,10 +17,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgpr._core.files import write_atomically
-from rgpr._network import training
-from rgpr._network.fingerprint import digest
-from rgpr.experiments import environment
+from rgpr._passes.network import training
+from rgpr._passes.network.fingerprint import digest
 from rgpr.paper.data.datasets import Pair, Splits
+from rgpr.paper.experiments import environment
 from rgpr.paper.networks import architectures, noise
 
 _VERSION = 1  # part of the cache key: raise it when the same recipe would train differently
@@ -151,15 +151,14 @@ def _read(path: Path) -> dict[str, Tensor]:
             expected = (file.metadata() or {}).get("checksum")
         content = path.read_bytes()
         tensors = safetensors.torch.load(content)
-        whole = expected in (None, digest(tensors))  # the first release's cache has none
-        if expected is None and listed.exists() and path.name in (sums := listed.read_text()):
-            whole = f"{hashlib.sha256(content).hexdigest()}  {path.name}" in sums
+        line = f"{hashlib.sha256(content).hexdigest()}  {path.name}"
+        whole = expected == digest(tensors) or (listed.exists() and line in listed.read_text())
     except safetensors.SafetensorError:
         whole = False
     if not whole:
         committed = path.parent == environment.COMMITTED_NETWORKS
         remedy = "Restore it with git checkout." if committed else "Delete it to train again."
-        raise ValueError(f"{path} is truncated or damaged. {remedy}")
+        raise ValueError(f"{path} is truncated or damaged, or has no checksum. {remedy}")
     return tensors
 
 

@@ -7,9 +7,11 @@ from typing import Any, NoReturn
 import torch
 
 from rgpr._core.constants import Constants
-from rgpr._core.outputs import Gaussian
-from rgpr._data.nested import Inputs, Nested
-from rgpr._network.running import prepare
+from rgpr._core.context import callers_device, evaluating
+from rgpr._passes.data.nested import Inputs, Nested
+from rgpr._passes.network.copies import duplicate
+from rgpr._passes.network.running import prepare
+from rgpr.likelihoods.outputs import Gaussian
 from rgpr.posteriors.base import BaseMethod
 from rgpr.posteriors.laplace.last_layer import LastLayerLaplace
 from rgpr.posteriors.laplace.structures import Full
@@ -44,7 +46,7 @@ def from_laplace(laplace: Any) -> BaseMethod:
         raise ValueError(
             f"from_laplace supports classification and regression, not {laplace.likelihood!r}."
         )
-    with torch.inference_mode(False):
+    with evaluating():
         noise = None
         if likelihood == "regression":
             noise = torch.as_tensor(laplace.sigma_noise).detach().cpu().double()
@@ -52,7 +54,7 @@ def from_laplace(laplace: Any) -> BaseMethod:
         base, state = _last_layer(laplace, likelihood) or (_LaplaceTorch(laplace, likelihood), {})
         noises = {"_noise_std": noise, "_curvature_noise": noise}
         untuned = {"_tuned": False, "_calibration": None, "_calibrated_for": None}
-        base.restore(state | noises | untuned | {"_fitted": True, "schema": {}})
+        base._restore(state | noises | untuned | {"_fitted": True, "schema": {}})
     return base
 
 
@@ -65,7 +67,7 @@ def _last_layer(laplace: Any, likelihood: str) -> tuple[BaseMethod, dict[str, An
     if len(prior) > 1 or getattr(laplace, "damping", False) or laplace.model.feature_reduction:
         return None
     base = LastLayerLaplace(laplace.model.model, likelihood, prior.item(), structure)
-    head = next(name for name, module in base.network.named_modules() if module is layer)
+    head = next(name for name, module in laplace.model.model.named_modules() if module is layer)
     curvature = laplace.H * laplace._H_factor
     # laplace-torch lists all weights, then all biases; here each output's bias follows its weights.
     size = layer.weight.numel()
@@ -83,7 +85,10 @@ def _last_layer(laplace: Any, likelihood: str) -> tuple[BaseMethod, dict[str, An
     else:
         matrix = curvature.detach().cpu()[order][:, :, order]
         ours = Full.decompose([matrix], laplace.n_data, layer.bias is not None)
-    return base, base.entry()["state"] | {"_head": [head, 0, "input"], "_curvature": ours}
+    return base, {name: getattr(base, name) for name in base._STATE} | {
+        "_head": [head, 0, "input"],
+        "_curvature": ours,
+    }
 
 
 class _LaplaceTorch(BaseMethod):
@@ -92,7 +97,8 @@ class _LaplaceTorch(BaseMethod):
     def __init__(self, laplace: Any, likelihood: str) -> None:
         extractor = hasattr(laplace.model, "last_layer") and hasattr(laplace.model, "model")
         super().__init__(laplace.model.model if extractor else laplace.model, likelihood)
-        self.laplace = laplace
+        self.laplace = duplicate(laplace)  # or further training would reach its network
+        self.laplace.model.eval()
 
     def outputs(self, x: Inputs, samples: int | None, seed: int) -> Gaussian:
         if isinstance(x, Nested):
@@ -100,11 +106,8 @@ class _LaplaceTorch(BaseMethod):
                 "This posterior lives in laplace-torch, to which rgpr passes one tensor alone. For "
                 "several inputs, use LastLayerLaplace or KroneckerLaplace."
             )
-        with torch.enable_grad():
+        with torch.enable_grad(), callers_device():
             return Gaussian(*self.laplace._glm_predictive_distribution(prepare(self.network, x)))
-
-    def settings(self) -> object:
-        return super().settings(), torch.as_tensor(self.laplace.prior_precision).tolist()
 
     def _refuse(self, *arguments: object, **keywords: object) -> NoReturn:
         raise TypeError(
@@ -112,4 +115,4 @@ class _LaplaceTorch(BaseMethod):
             "from_laplace again. rgpr's LastLayerLaplace and KroneckerLaplace can do all of these."
         )
 
-    fit = tune = to = entry = _refuse
+    fit = tune = to = _entry = _refuse

@@ -13,16 +13,17 @@ from torch import Tensor, nn
 
 from rgpr._core.arguments import choice, count, warn
 from rgpr._core.constants import Constants
-from rgpr._core.outputs import Gaussian, Outputs, Samples
 from rgpr._core.precision import double
-from rgpr._data import batches, nested, padding
-from rgpr._data.nested import Inputs
-from rgpr._network.running import forward
-from rgpr._network.tracing import Trace
+from rgpr._passes.data import batches, nested, padding
+from rgpr._passes.data.nested import Inputs
+from rgpr._passes.network.measuring import padding_rules
+from rgpr._passes.network.running import forward
+from rgpr._passes.network.tracing import Trace, trace
+from rgpr.likelihoods.outputs import Gaussian, Outputs, Samples
+from rgpr.likelihoods.scoring import Cached
 from rgpr.posteriors.laplace import factors
 from rgpr.posteriors.laplace.layers import differentiate, matrix_shape, plain_layers
 from rgpr.posteriors.laplace.prior import Examples, Laplace, evidence_prior
-from rgpr.posteriors.scoring import Cached
 
 _FACTOR_LIMIT = 8192  # rows of a Kronecker factor
 _GRADIENTS_AT_ONCE = 2**24  # numbers
@@ -112,7 +113,6 @@ class KroneckerLaplace(Laplace):
                 'predictive="sampled", or LastLayerLaplace with structure="diag".'
             )
         self._head = traced.features.module if traced.features and traced.ends_linearly else None
-        self._padding_ids = traced.padding_ids
         sizes = {  # of the results that have one row per input
             site.module: math.prod(step.shape[1:])
             for step in traced.steps
@@ -140,19 +140,19 @@ class KroneckerLaplace(Laplace):
     def learn(self, data: batches.Data) -> None:
         """Estimate the noise of a regression, accumulate H, and choose τ."""
         units = None
-        if self.likelihood == "regression":
+        if self._family.HAS_NOISE:
             residuals = self._residuals(self.examples(data))
             self._noise_std = self._curvature_noise = residuals.size
             units = None if self._given_prior else residuals.units
         self._learn_curvature(data, units)
         self._prior = self._given_prior or self._evidence_prior(units)
 
-    def logit_factor(self) -> float | None:
+    def _logit_factor(self) -> float | None:
         """Only the linearised predictive keeps the network's outputs as its mean."""
         return 1.0 if self.predictive == "linearized" else None
 
     def _reads_once(self) -> bool:
-        return self.likelihood == "classification"
+        return not self._family.HAS_NOISE
 
     def _learn_curvature(self, data: batches.Data, units: Tensor | None) -> None:
         random = np.random.RandomState(self.seed)  # one stream, whatever the batch size
@@ -160,7 +160,8 @@ class KroneckerLaplace(Laplace):
         rules: list[padding.Rule] = []
         for x, _ in self.examples(data):
             self._columns.note(x)
-            size, rules = self._schema.outputs or 1, rules or padding.find(x, self._padding_ids)
+            size = self._schema.outputs or 1
+            rules = rules or padding_rules(self.network, x, trace(self.network, x))
             exact = self.curvature == "ggn" or size == 1
             directions = self._hessian_root if exact else partial(self._sampled_gradient, random)
             for chunk in self._chunks(x, size if exact else 1):
@@ -198,7 +199,7 @@ class KroneckerLaplace(Laplace):
     def _sampled_gradient(self, random: np.random.RandomState, outputs: Tensor) -> Tensor:
         """The gradient of the NLL of a target drawn from the network, (1, n, outputs)."""
         d, q = self._hessian(outputs)
-        if self.likelihood == "regression":
+        if self._family.HAS_NOISE:
             return (d.sqrt() * torch.from_numpy(random.standard_normal(d.shape)).to(d))[None]
         uniform = torch.from_numpy(random.random_sample((len(q), 1))).to(q)
         labels = (q.cumsum(dim=1)[:, :-1] < uniform).sum(dim=1)
@@ -214,7 +215,7 @@ class KroneckerLaplace(Laplace):
         values = (piece for each in self._factors.values() for piece in factors.eigenvalues(each))
         return evidence_prior(values, weights)
 
-    def for_shipping(self) -> NoReturn:
+    def _for_export(self) -> NoReturn:
         """Even the linearised predictive needs a backward pass for each output."""
         raise TypeError(
             "KroneckerLaplace has no module(), since it needs more than one pass of its network. "
@@ -256,7 +257,10 @@ class KroneckerLaplace(Laplace):
             for prior in priors:
                 pairs = [(self._sampled(x, prior, _SAMPLES, 0), y) for x, y in examples()]
                 yield Cached.of(
-                    (each for each, _ in pairs), torch.cat([y for _, y in pairs]), noise
+                    self._family,
+                    (each for each, _ in pairs),
+                    torch.cat([y for _, y in pairs]),
+                    noise,
                 )
             return
         means, variances, labels = [], [], []
@@ -268,7 +272,7 @@ class KroneckerLaplace(Laplace):
                 variances.append(sum(shares, torch.zeros(())).cpu())
         for variance in torch.cat(variances).unbind(dim=2):
             total = variance if noise is None else variance + noise.square()
-            yield Cached(torch.cat(means)[None], total, torch.cat(labels))
+            yield Cached(self._family, torch.cat(means)[None], total, torch.cat(labels))
 
 
 def _tokens(real: Tensor | None, patches: Tensor) -> Tensor | None:

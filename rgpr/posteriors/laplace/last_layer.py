@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, Self
 
@@ -12,20 +12,21 @@ from torch import Tensor, nn
 
 from rgpr._core.arguments import choice
 from rgpr._core.constants import Constants
-from rgpr._core.outputs import Gaussian, isotropic
+from rgpr._core.moments import WIDE, Columns
 from rgpr._core.precision import double, result, widening, working
-from rgpr._data import batches
-from rgpr._data.nested import Inputs
-from rgpr._network.hooks import Site
-from rgpr._network.running import features_and_outputs
-from rgpr._network.tracing import Trace
+from rgpr._passes.data import batches
+from rgpr._passes.network.hooks import Site
+from rgpr._passes.network.tracing import Trace
+from rgpr._passes.record import Pass
+from rgpr.likelihoods.noise import Residuals
+from rgpr.likelihoods.outputs import Gaussian, isotropic
+from rgpr.likelihoods.scoring import Cached
 from rgpr.posteriors.laplace.prior import Examples, Laplace, evidence_prior
 from rgpr.posteriors.laplace.structures import STRUCTURES, require_small
-from rgpr.posteriors.noise import Residuals
-from rgpr.posteriors.scoring import Cached
+from rgpr.posteriors.one_pass import OnePassMethod
 
 
-class LastLayerLaplace(Laplace):
+class LastLayerLaplace(Laplace, OnePassMethod):
     """A Gaussian over the weights of the last linear layer.
 
     The outputs are linear in those weights, so their covariance has a closed form.
@@ -48,7 +49,6 @@ class LastLayerLaplace(Laplace):
         True
     """
 
-    single_pass = True
     _ARGUMENTS = ("likelihood", "structure")
     _STATE = (
         *Laplace._STATE,
@@ -60,6 +60,8 @@ class LastLayerLaplace(Laplace):
         "_isotropic",
     )
     temperature = 1.0
+    _head: Site
+    _in_units = False  # whether the features are measured as a table's columns are
     _isotropic = False  # whether all classes share one variance, which keeps the network's labels
     # H is of the weights in these units. Those of the outputs have a geometric mean of 1.
     _output_units: Tensor | None = None
@@ -80,34 +82,33 @@ class LastLayerLaplace(Laplace):
         if layers:  # whichever of them turns out to be the last
             require_small(min(layers, key=lambda layer: layer.weight.numel()), structure)
 
-    def outputs(self, x: Inputs, samples: int | None, seed: int) -> Gaussian:
-        """The exact Gaussian over the outputs."""
-        assert self._prior is not None
-        return self._gaussian(*features_and_outputs(self.network, self._head, x), self._prior)
-
     def learn(self, data: batches.Data) -> None:
         """Accumulate H and choose τ, in one pass."""
-        structure, sums, rows = STRUCTURES[self.structure], list[Tensor](), 0
+        self._learn_from(self._passes(data))
+
+    def _read_features_at(self, head: Site, *, in_units: bool = True) -> None:
+        self._head, self._in_units = head, in_units
+        require_small(self._layer, self.structure)
+
+    def _learn_from(self, training: Iterable[Pass]) -> None:
+        structure, sums, rows, columns = STRUCTURES[self.structure], list[Tensor](), 0, Columns()
 
         def predictions() -> Iterator[tuple[Tensor, Tensor]]:
             nonlocal sums, rows
-            for x, y in self.examples(data):
-                self._columns.note(x)
-                features, outputs = features_and_outputs(self.network, self._head, x)
+            for seen in training:
+                assert seen.features is not None
+                if self._in_units and seen.features.shape[1] < WIDE:
+                    columns.add(seen.features)
                 bias = self._layer.bias is not None
-                terms = structure.terms(double(features), *self._hessian(outputs), bias)
+                terms = structure.terms(double(seen.features), *self._hessian(seen.outputs), bias)
                 sums = [a.add_(b) for a, b in zip(sums, terms, strict=True)] if sums else terms
-                rows += len(x)
-                yield outputs, y
+                rows += len(seen.outputs)
+                yield seen.outputs, seen.known_targets
 
-        regression, units = self.likelihood == "regression", None
-        self.temperature, self._isotropic = 1.0, False
-        self._curvature_noise = torch.ones(1) if regression else None  # until the noise is known
-        residuals = Residuals(predictions()) if regression else deque(predictions(), 0)
-        bias, self._column_units = (
-            self._layer.bias is not None,
-            self._columns.read_by(self._head.module),
-        )
+        self.temperature, self._isotropic, self._curvature_noise, units = 1.0, False, None, None
+        residuals = Residuals(predictions()) if self._family.HAS_NOISE else deque(predictions(), 0)
+        bias = self._layer.bias is not None
+        self._column_units = columns.units if columns.rows else None
         if self._column_units is not None:
             sums = structure.in_units(sums, self._column_units.to(sums[0]), bias)
         self._curvature, self._prepared = structure.decompose(sums, rows, bias), None
@@ -122,48 +123,50 @@ class LastLayerLaplace(Laplace):
             self._scale_curvature((relative / residuals.size).square())
         self._prior = self._given_prior or self._evidence_prior(units)
 
-    def tune_with_temperature(self, validation: batches.Data) -> None:
-        """Choose a classifier's prior and temperature together.
+    def _tune_on(self, held_out: Pass) -> None:
+        """A regression's prior and noise, or a classifier's prior and temperature together.
 
         The tightest prior leaves next to no variance, so this is never worse than the temperature
         alone. From then on all classes share one variance, so that no label changes.
         """
-        with self._updating("Tuning") as draft:
-            draft.temperature, draft._isotropic = 1.0, True
-            found = list[tuple[float, float, float]]()
-            priors = [10.0**power for power in (20, *range(8, -5, -1))]
-            tried = draft._validation_outputs(lambda: self.examples(validation), priors)
-            for prior, cached in zip(priors, tried, strict=True):
-                temperature, loss = cached[cached.ordinary()].best_temperature()
-                self.intake.finite(torch.tensor(loss))
-                if found and loss > min(found)[0] + 0.1:
-                    break
-                found.append((loss, -prior, temperature))
-            # The tightest that is about as good as the best, which may owe its lead to chance.
-            _, negated, draft.temperature = next(f for f in found if f[0] <= min(found)[0] + 0.002)
-            cached.check_labels()
-            draft._prior, draft._tuned = -negated, True
+        if self._family.HAS_NOISE:
+            errors = Residuals([(self._reader.finite(held_out.outputs), held_out.known_targets)])
+            self._choose_prior(errors, partial(self._under_priors, held_out))
+            return
+        self.temperature, self._isotropic = 1.0, True
+        found = list[tuple[float, float, float]]()
+        priors = [10.0**power for power in (20, *range(8, -5, -1))]
+        for prior, cached in zip(priors, self._under_priors(held_out, priors), strict=True):
+            temperature, loss = cached[cached.ordinary()].best_temperature()
+            self._reader.finite(torch.tensor(loss))
+            if found and loss > min(found)[0] + 0.1:
+                break
+            found.append((loss, -prior, temperature))
+        # The tightest that is about as good as the best, which may owe its lead to chance.
+        _, negated, self.temperature = next(f for f in found if f[0] <= min(found)[0] + 0.002)
+        cached.check_labels()
+        self._prior, self._tuned = -negated, True
 
-    def logit_factor(self) -> float:
+    def _logit_factor(self) -> float:
         """The inverse temperature."""
         return 1 / self.temperature
 
-    def settings(self) -> object:
+    def _settings(self) -> object:
         """The temperature can be assigned too."""
-        return super().settings(), self.temperature
+        return super()._settings(), self.temperature
 
-    def for_shipping(self) -> tuple[Self, nn.Module | None, torch.device]:
+    def _for_export(self) -> tuple[Self, nn.Module | None, torch.device]:
         """The posterior under the present prior is enough."""
         assert self._prior is not None
-        slim, network, device = super().for_shipping()
+        slim, network, device = super()._for_export()
         slim._prepared = None
         slim._posterior(self._prior, drawing=False)
         slim._curvature = Constants()
         return slim, network, device
 
-    def restore(self, state: dict[str, Any]) -> None:
-        """Take back the state of an `entry`."""
-        super().restore(state)
+    def _restore(self, state: dict[str, Any]) -> None:
+        """Take back the state of an `_entry`."""
+        super()._restore(state)
         self._head = Site(*self._head)
 
     @property
@@ -174,8 +177,8 @@ class LastLayerLaplace(Laplace):
 
     def _inspect(self, traced: Trace) -> None:
         super()._inspect(traced)
-        self._head = traced.head(type(self).__name__)
-        require_small(self._layer, self.structure)
+        head = traced.head(type(self).__name__)
+        self._read_features_at(head, in_units=head.module in self._columns.readers)
 
     def _reads_once(self) -> bool:
         return True
@@ -200,16 +203,17 @@ class LastLayerLaplace(Laplace):
         prepared = self._prepared
         if prepared is None or prepared[0] != (prior, self.temperature):
             size, square = self._layer.in_features, self.temperature**2  # which divides Σ
-            scaled = Constants(
-                self._curvature | {"eigenvalues": square * self._curvature["eigenvalues"]}
-            )
+            scaled = self._curvature.replaced(eigenvalues=square * self._curvature["eigenvalues"])
             posterior = STRUCTURES[self.structure].posterior(scaled, square * prior, size, drawing)
             units = {"outputs": self._output_units, "columns": self._column_units}
             known = Constants({name: unit for name, unit in units.items() if unit is not None})
             prepared = self._prepared = (prior, self.temperature), posterior, known
         return prepared[1:]
 
-    def _gaussian(self, features: Tensor, mean: Tensor, prior: float) -> Gaussian:
+    def _gaussian(self, seen: Pass, prior: float | None = None) -> Gaussian:
+        features, mean, prior = seen.features, seen.outputs, prior or self._prior
+        assert features is not None
+        assert prior is not None
         posterior, units = self._posterior(prior)
         if self._column_units is not None:
             features = working(features) / units.like("columns", working(features))
@@ -220,13 +224,9 @@ class LastLayerLaplace(Laplace):
         return Gaussian(mean, found.variance * units.like("outputs", found.variance).square())
 
     def _validation_outputs(self, examples: Examples, priors: list[float]) -> Iterator[Cached]:
-        passes = []
-        for x, y in examples():
-            features, mean = features_and_outputs(self.network, self._head, x)
-            passes.append((features.clone(), mean, y))  # they may be a view of all the tokens
-        features, means, targets = (torch.cat(column) for column in zip(*passes, strict=True))
+        return self._under_priors(Pass.joined(self._run(x, y) for x, y in examples()), priors)
+
+    def _under_priors(self, seen: Pass, priors: list[float]) -> Iterator[Cached]:
         for prior in priors:
-            whole, _ = widening(
-                partial(self._gaussian, features, means, prior), lambda g: g.variance
-            )
-            yield Cached.of([whole], targets, self._noise_std)
+            whole, _ = widening(partial(self._gaussian, seen, prior), lambda g: g.variance)
+            yield Cached.of(self._family, [whole], seen.targets, self._noise_std)

@@ -15,10 +15,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rgpr._core.precision import single
-from rgpr._data.nested import Inputs
-from rgpr._network.hooks import Site, Watching
-from rgpr._network.running import forward
+from rgpr._core.precision import working
+from rgpr._passes.data.nested import Inputs
+from rgpr._passes.network.hooks import Site, Watching
+from rgpr._passes.network.running import forward
 
 Layer: TypeAlias = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
 _KINDS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -72,8 +72,8 @@ def differentiate(
         calls.append((site.module, entering.pop(site.module), zeros))
         return value + zeros
 
-    places = [(name, side) for name in names for side in ("input", "output")]
-    with Watching(network, places, probe, first=True), torch.enable_grad():
+    places = [(name, side) for name in names for side in ("input", "raw")]
+    with Watching(network, places, probe), torch.enable_grad():
         # A network built under inference mode has tensors that autograd refuses to keep.
         tensors = chain(network.named_parameters(), network.named_buffers())
         copies = {name: tensor.clone() for name, tensor in tensors if tensor.is_inference()}
@@ -92,8 +92,8 @@ def differentiate(
         for name in dict.fromkeys(name for name, _, _ in calls):
             layer: Any = network.get_submodule(name)
             runs = [i for i, call in enumerate(calls) if call[0] == name]
-            a = [_patches(layer, single(calls[i][1])) for i in runs]
-            g = [_by_position(layer, [single(each[i]) for each in gradients]) for i in runs]
+            a = [_patches(layer, working(calls[i][1])) for i in runs]
+            g = [_by_position(layer, [working(each[i]) for each in gradients]) for i in runs]
             # A layer that runs twice simply has more positions.
             yield (
                 (name, a[0], g[0]) if len(runs) == 1 else (name, torch.cat(a, -1), torch.cat(g, -1))

@@ -5,21 +5,19 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
-import torch
 from torch import Tensor, nn
 
-from rgpr._core import progress
 from rgpr._core.arguments import choice, positive
-from rgpr._core.likelihoods import class_logits
-from rgpr._core.outputs import Gaussian
 from rgpr._core.precision import double
-from rgpr._data import batches
-from rgpr._data.nested import Inputs
-from rgpr._network.tracing import Trace
-from rgpr.posteriors import noise
+from rgpr._passes.data import batches
+from rgpr._passes.data.nested import Inputs
+from rgpr._passes.network.tracing import Trace
+from rgpr.likelihoods import noise
+from rgpr.likelihoods.outputs import Gaussian
+from rgpr.likelihoods.scoring import Cached
 from rgpr.posteriors.base import BaseMethod
-from rgpr.posteriors.scoring import Cached
 from rgpr.posteriors.table_units import TableUnits
 from rgpr.posteriors.witnesses import Witnesses
 
@@ -66,9 +64,9 @@ class Laplace(BaseMethod):
     _prior: float | None
     _given_prior: float | None
 
-    def settings(self) -> object:
+    def _settings(self) -> object:
         """The prior can be assigned."""
-        return super().settings(), self._prior
+        return super()._settings(), self._prior
 
     @abstractmethod
     def _scale_curvature(self, shares: Tensor) -> None:
@@ -96,42 +94,53 @@ class Laplace(BaseMethod):
             return
         assert self._prior is not None
         outputs = [Gaussian(self.forward(x)) for x, _ in witnesses.first]
-        plain = Cached.of(outputs, None, self._noise_std)
+        plain = Cached.of(self._family, outputs, None, self._noise_std)
         priors = [self._prior * 10 ** (step / 2) for step in range(41)]
         tried = self._validation_outputs(lambda: witnesses.first, priors)
         harmless = (
             prior
             for prior, cached in zip(priors, tried, strict=True)
-            if _is_harmless(cached, plain, regression=self.likelihood == "regression")
+            if _is_harmless(cached, plain)
         )
         self._prior = next(harmless, priors[-1])
 
     def _tune(self, validation: batches.Data) -> None:
-        if not self._fitted:
-            raise RuntimeError(f"{type(self).__name__} needs fit(train) before tune()")
-        units, validation = None, batches.repeatable(validation)
-        if self._curvature_noise is not None:
-            residuals = self._residuals(self.held_out(validation))
+        self._require_ready("tune()")
+        validation = batches.repeatable(validation)
+        residuals = self._residuals(self._held_out(validation)) if self._family.HAS_NOISE else None
+        tried = partial(self._validation_outputs, lambda: self.examples(validation))
+        self._choose_prior(residuals, tried)
+
+    def _choose_prior(
+        self, residuals: noise.Residuals | None, outputs: Callable[[list[float]], Iterator[Cached]]
+    ) -> None:
+        """Take the prior, and a regression's noise, under which held-out rows are likeliest.
+
+        Args:
+            residuals: Of a regression on those rows.
+            outputs: Gives the outputs on them under each of some priors.
+        """
+        units = None
+        if residuals is not None and self._curvature_noise is not None:
             self._scale_curvature((self._curvature_noise / residuals.size).square())
             self._noise_std = self._curvature_noise = residuals.size
             units = residuals.units
         unit = self._prior_unit(units)
         priors = sorted({*(unit * prior for prior in _PRIORS), self._prior or unit}, reverse=True)
         found: list[tuple[float, float, Tensor | None]] = []  # the NLL, the prior, the noise
-        tried, rows = self._validation_outputs(lambda: self.examples(validation), priors), None
-        for prior, cached in zip(priors, tried, strict=True):
+        rows = None
+        for prior, cached in zip(priors, outputs(priors), strict=True):
             rows = cached.ordinary() if rows is None else rows
             scored, spread = cached[rows].with_likeliest_noise(self._curvature_noise)
             loss = scored.nll()
             if found and not loss < min(found)[0] + 1:
                 break  # wider priors only get worse, and may be costly to try
-            found.append((self.intake.finite(loss).item(), -prior, spread))
-            progress.tick()
+            found.append((self._reader.finite(loss).item(), -prior, spread))
         _, negated, self._noise_std = min(found)
         self._prior, self._tuned = -negated, True
 
     def _residuals(self, examples: Iterable[tuple[Inputs, Tensor]]) -> noise.Residuals:
-        finite = self.intake.finite
+        finite = self._reader.finite
         return noise.Residuals((finite(self.forward(x)), y) for x, y in examples)
 
     def _inspect(self, traced: Trace) -> None:
@@ -140,20 +149,15 @@ class Laplace(BaseMethod):
 
     def _hessian(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """The NLL's Hessian in the outputs, as d and q in diag(d) − qqᵀ: both (n, outputs)."""
-        outputs = self.intake.finite(double(outputs))
-        if self._curvature_noise is not None:
-            precision = self._curvature_noise.to(outputs).pow(-2).expand_as(outputs)
-            return precision, torch.zeros_like(outputs)
-        probs = class_logits(outputs).softmax(dim=1)[:, -outputs.shape[1] :]
-        return probs, probs
+        return self._family.hessian(self._reader.finite(double(outputs)), self._curvature_noise)
 
 
-def _is_harmless(posterior: Cached, plain: Cached, *, regression: bool) -> bool:
+def _is_harmless(posterior: Cached, plain: Cached) -> bool:
     """Whether the posterior's outputs stay within the noise of the network's, or near its logits.
 
     The probabilities would not show it: on a training row they stay at 1 while its logits halve.
     """
-    shifts = posterior.means - plain.means
+    shifts, regression = posterior.means - plain.means, plain.family.HAS_NOISE
     if not regression and shifts.shape[2] > 1:  # softmax ignores a shift of all logits
         shifts = shifts - shifts.mean(dim=2, keepdim=True)
     added = posterior.variance - plain.variance + shifts.square().mean(dim=0)

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgpr._core.constants import Constants
-from rgpr._core.outputs import Gaussian, Summarised
 from rgpr._core.precision import MODE, double, eigen, pieces, working
+from rgpr.likelihoods.outputs import Gaussian, Summarised
 
 _FULL_LIMIT = 8192  # weights
 _KRONECKER_LIMIT = 16_384  # outputs
@@ -76,7 +76,7 @@ class Kronecker:
         """A regression's H, whose outputs are independent, with each one's share multiplied."""
         values = factors[:, None] * (curvature["output_basis"].square() @ curvature["eigenvalues"])
         identity = torch.eye(len(factors), dtype=values.dtype)
-        return Constants(curvature | {"eigenvalues": values, "output_basis": identity})
+        return curvature.replaced(eigenvalues=values, output_basis=identity)
 
     @staticmethod
     def posterior(curvature: Constants, prior: float, size: int, drawing: bool) -> Constants:
@@ -97,7 +97,7 @@ class Kronecker:
     ) -> Gaussian:
         """The covariance is diagonal in the output factor's eigenbasis."""
         projected = posterior.multiply(working(features), "input_basis")
-        basis = None if MODE.shipped else curvature["output_basis"]
+        basis = None if MODE.exported else curvature["output_basis"]
         return Summarised(mean, _apply(posterior, projected * projected), basis)
 
 
@@ -166,7 +166,7 @@ class Full:
     def scaled(curvature: Constants, factors: Tensor) -> Constants:
         """A regression's H, whose outputs are independent, with each one's share multiplied."""
         if len(factors) == 1:
-            return Constants(curvature | {"eigenvalues": factors * curvature["eigenvalues"]})
+            return curvature.replaced(eigenvalues=factors * curvature["eigenvalues"])
         root = (
             curvature["basis"]
             * (factors[:, None, None] * curvature["eigenvalues"].flatten()).sqrt()
@@ -183,7 +183,7 @@ class Full:
     def gaussian(posterior: Constants, features: Tensor, mean: Tensor, *_: object) -> Gaussian:
         """The covariance is RRᵀ, with R the features' projection on that root."""
         size, width = posterior["root"].shape
-        features = features if MODE.shipped else double(features)
+        features = features if MODE.exported else double(features)
         features = _with_bias(working(features), size > features.shape[1])
         chunks = pieces(features, _CHUNK // width)
         roots = (posterior.multiply(c, "root").unflatten(1, (mean.shape[1], -1)) for c in chunks)

@@ -6,28 +6,29 @@ each number of the summary instead.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
 from rgpr import kernels
-from rgpr._core.constants import Constants
-from rgpr._data.moments import Moments
-from rgpr.residual.spaces.space import Space, Statistics, wrong_size
-from rgpr.residual.taps import Tap
-from rgpr.residual.views import Activations
+from rgpr._core.moments import Moments
+from rgpr._passes.taps.plan import Tap
+from rgpr._passes.taps.views import Activations
+from rgpr.residual.spaces.space import Space
+from rgpr.statistics.term import wrong_size
 
 _FLOOR = 0.01  # times the tap's mean variance
 
 
-class _Moments(Statistics):
+class Standardized(Space):
+    """Its buffers are "scale" and "shift", and for a summary the same with "summary_"."""
+
     def __init__(self, tap: Tap) -> None:
         super().__init__(tap)
         self._each: Moments | None = None if tap.view.ragged else Moments()
         self._summary = Moments()
 
-    def add(self, h: Activations) -> None:
+    def observe(self, h: Activations) -> Tensor:
+        """Add to the moments."""
         self.note_units(h)
         self._shape, units = h.values.shape[1:], h.units()
         if h.has_positions:
@@ -38,9 +39,11 @@ class _Moments(Statistics):
             self._each = None
         if self._each is not None:
             self._each.add(units)
+        return super().observe(h)
 
-    def constants(self) -> Constants:
-        units, view = self.units(), self.tap.view
+    def finalize(self) -> None:
+        """Turn the moments into a scale and a shift."""
+        units, view = self.take_units(), self.tap.view
         found: dict[str, Tensor] = {}
         if self._each is not None:
             spread = units
@@ -52,7 +55,19 @@ class _Moments(Statistics):
             found |= _standardiser(
                 self._summary, None if units is None else units.repeat(2), "summary_"
             )
-        return Constants(found)
+        self.store(**found)
+        self._each, self._summary = None, Moments()
+
+    def keep(self, h: Activations, variance: float) -> Tensor:
+        """The tap's whole term."""
+        by_unit = "scale" in self and h.values.shape[1:].numel() == len(self["scale"])
+        prefix = "summary_" if not by_unit and "summary_scale" in self else ""
+        values = h.summary() if prefix else h.units()
+        shift, scale = self.like(f"{prefix}shift", values), self.like(f"{prefix}scale", values)
+        if values.shape[1] != len(scale):
+            raise wrong_size(self.tap, values.shape[1], len(scale))
+        gain = kernels.gain(variance, len(scale))
+        return kernels.sum_of_cubes(torch.addcmul(gain * shift, values, gain * scale))
 
 
 def _standardiser(moments: Moments, units: Tensor | None, prefix: str) -> dict[str, Tensor]:
@@ -60,31 +75,3 @@ def _standardiser(moments: Moments, units: Tensor | None, prefix: str) -> dict[s
     floor = _FLOOR * (moments.variance / squares).mean().item() or 1.0
     scale = (moments.variance + floor * squares).rsqrt()
     return {f"{prefix}scale": scale, f"{prefix}shift": -scale * moments.mean}
-
-
-class Standardized(Space):
-    """See the module."""
-
-    statistics = _Moments
-
-    def __init__(
-        self, taps: Sequence[Tap], constants: Sequence[Constants], variances: Sequence[float]
-    ) -> None:
-        self._taps = taps
-        self._fixed = [
-            Constants({name: kernels.gain(variance, len(t)) * t for name, t in each.items()})
-            for each, variance in zip(constants, variances, strict=True)
-        ]
-
-    def read(self, index: int, h: Activations) -> Tensor:
-        """The tap's whole term."""
-        fixed, prefix = self._fixed[index], ""
-        values = h.units() if "scale" in fixed else None
-        if values is None or values.shape[1] != fixed["scale"].shape[0]:
-            if "summary_scale" in fixed:
-                values, prefix = h.summary(), "summary_"
-            assert values is not None
-            if values.shape[1] != (size := fixed[f"{prefix}scale"].shape[0]):
-                raise wrong_size(self._taps[index], values.shape[1], size)
-        shift, scale = fixed.like(f"{prefix}shift", values), fixed.like(f"{prefix}scale", values)
-        return kernels.sum_of_cubes(torch.addcmul(shift, values, scale))

@@ -12,8 +12,8 @@ from typing import Any
 
 from rgpr._core.arguments import choice
 from rgpr._core.files import write_atomically
-from rgpr.experiments import environment
-from rgpr.experiments.parameters import Parameter, declared
+from rgpr.paper.experiments import environment
+from rgpr.paper.experiments.parameters import Parameter, declared
 
 _COPIED = (".ipynb", ".yaml")
 

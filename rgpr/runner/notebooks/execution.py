@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,8 @@ import papermill
 from papermill.translators import translate_parameters
 
 from rgpr._core.files import write_atomically
-from rgpr.experiments import own_files
-from rgpr.experiments.parameters import declared
+from rgpr.paper.experiments import own_files
+from rgpr.paper.experiments.parameters import declared
 from rgpr.runner.notebooks import kernel
 from rgpr.runner.notebooks.catalogue import Notebook
 
@@ -45,13 +46,20 @@ def execute(
         environment: The kernel's variables, if not this process's. Also hides the progress bar.
         stop: Is asked again and again; once it returns a reason, the run ends with that error.
     """
-    files = require_room(notebook, parameters, out)
     if "out" in notebook.parameters:
         parameters = parameters | {"out": str(out)}
+    with room_for(notebook, parameters, out):
+        return _execute(notebook, parameters, out / notebook.path.name, environment, stop)
+
+
+@contextmanager
+def room_for(notebook: Notebook, parameters: dict[str, Any], out: Path) -> Iterator[None]:
+    """A block in which only this run writes to `out`, and an earlier one is out of its way."""
+    files = require_room(notebook, parameters, out)
     with own_files.locked(out / f".{notebook.name}.lock", f"run of {notebook.name}"):
         if earlier := own_files.set_aside(files, out, notebook.name):
             print(f"rgpr: the earlier run of {notebook.name} is now in {earlier}.", file=sys.stderr)
-        return _execute(notebook, parameters, out / notebook.path.name, environment, stop)
+        yield
 
 
 def _execute(
@@ -124,18 +132,20 @@ def summary(path: Path) -> str:
     return "".join(output.get("text", "") for cell in tagged for output in cell.get("outputs", ()))
 
 
-def attempt(notebook: Notebook, parameters: dict[str, Any], out: Path, **options: Any) -> bool:
+def attempt(notebook: Notebook, parameters: dict[str, Any], out: Path) -> bool:
     """`execute`, but print the error, and tell whether there was none."""
     try:
-        execute(notebook, parameters, out, **options)
+        execute(notebook, parameters, out)
     except NotebookError as error:
-        where = out / notebook.path.name
-        print(
-            f"rgpr: The notebook {notebook.name} failed: {error}\n      See {where}",
-            file=sys.stderr,
-        )
+        report_failure(notebook, str(error), out)
         return False
     return True
+
+
+def report_failure(notebook: Notebook, cause: str, out: Path) -> None:
+    """Print why a notebook failed, and where to see it."""
+    where = out / notebook.path.name
+    print(f"rgpr: The notebook {notebook.name} failed: {cause}\n      See {where}", file=sys.stderr)
 
 
 def finished(executed: nbformat.NotebookNode) -> bool:

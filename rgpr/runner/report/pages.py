@@ -8,12 +8,12 @@ from pathlib import Path
 
 import nbformat
 
-from rgpr.experiments import results_file
 from rgpr.paper import results
 from rgpr.paper.claims import verdicts
-from rgpr.runner.notebooks import catalogue, side_by_side
+from rgpr.paper.experiments import results_file
+from rgpr.runner.notebooks import catalogue
 from rgpr.runner.notebooks.execution import finished, require_room
-from rgpr.runner.report import site
+from rgpr.runner.report import running, site
 from rgpr.runner.report.site import Page
 from rgpr.runner.sweeps import grid, sweep_folder
 
@@ -39,7 +39,7 @@ def of_new_run(shared: Mapping[str, str], out: Path) -> bool:
     site.require_room([_page_name(notebook) for notebook, _ in jobs], [], out)
     for notebook, parameters in jobs:
         require_room(notebook, parameters, out)
-    side_by_side.run(jobs, out)
+    running.run([grid.Job(*job) for job in jobs], out)
     what = f"this run of the {shared.get('profile', 'quick')} profile"
     return _of_runs([out / notebook.path.name for notebook, _ in jobs], what, out)
 

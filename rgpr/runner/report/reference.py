@@ -54,7 +54,9 @@ def _entry(name: str, item: Any) -> Entry:
     }
     if item.__name__ in _WITH_PROPERTIES:
         properties = inspect.getmembers(item, lambda member: isinstance(member, property))
-        listed["attribute"] |= {k: inspect.getdoc(v) or "" for k, v in properties if k != "intake"}
+        listed["attribute"] |= {
+            k: inspect.getdoc(v) or "" for k, v in properties if not k.startswith("_")
+        }
     example = "\n".join(each.description or "" for each in parsed.examples)
     returns = parsed.returns.description or "" if parsed.returns else ""
     text = "\n\n".join(filter(None, [parsed.short_description, parsed.long_description]))

@@ -18,10 +18,10 @@ from pygments.lexers import PythonConsoleLexer
 
 import rgpr
 from rgpr._core.files import write_atomically
-from rgpr.experiments import environment, own_files, results_file
 from rgpr.paper import claims, results
 from rgpr.paper.claims import findings, markup
 from rgpr.paper.claims.verdicts import Judged
+from rgpr.paper.experiments import environment, own_files, results_file
 from rgpr.runner.report import notebook_page, reference, summary
 
 _CLAIMS, _REFERENCE = "all-claims", "api-reference"

@@ -17,6 +17,7 @@ from rgpr.runner.sweeps import worker
 from rgpr.runner.sweeps.grid import Job
 
 CORES: int = dask.system.CPU_COUNT  # that this process may use
+MOST_WORKERS = 4  # by default: each job takes a few GB of memory
 _CONNECT_SECONDS = 5
 _LOOPBACK = "127.0.0.1"
 
@@ -61,9 +62,9 @@ def run(
     """Hand each job's reply to `keep` as it arrives. Dask repeats the job of a worker that dies."""
     paths = {job.notebook.path for job in jobs}
     sources, waiting = {path: path.read_bytes() for path in paths}, {}
-    for job in jobs:
-        arguments = (job, sources[job.notebook.path], threads, timeout)
-        waiting[client.submit(worker.run, *arguments, key=f"rgpr-{uuid.uuid4().hex}")] = job
+    for place, job in enumerate(jobs):
+        arguments, key = (job, sources[job.notebook.path], threads, timeout), uuid.uuid4().hex
+        waiting[client.submit(worker.run, *arguments, key=f"rgpr-{key}", priority=-place)] = job
 
     def collect() -> None:
         for future in [future for future in waiting if future.done()]:
@@ -72,7 +73,7 @@ def run(
             future.release()
             bar.update()
 
-    with tqdm(total=len(jobs), unit="job", desc="sweep", smoothing=0) as bar:
+    with tqdm(total=len(jobs), unit="job", smoothing=0, disable=None) as bar:
         if not client.nthreads():
             bar.write("The scheduler has no workers yet. The jobs start when one joins.")
         try:

@@ -13,8 +13,6 @@ from rgpr.runner.sweeps import cluster
 from rgpr.runner.sweeps.grid import Job
 from rgpr.runner.sweeps.sweep_folder import Record, SweepFolder
 
-_MOST_WORKERS = 4  # by default: each job takes a few GB of memory
-
 
 def sweep(
     jobs: Sequence[Job],
@@ -30,7 +28,7 @@ def sweep(
     with folder.writing():
         to_do, outdated = plan(jobs, folder)
         if to_do:
-            workers = min(len(to_do), workers or min(cluster.CORES, _MOST_WORKERS))
+            workers = min(len(to_do), workers or min(cluster.CORES, cluster.MOST_WORKERS))
             threads = threads or (None if scheduler else max(1, cluster.CORES // workers))
             previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C
             try:

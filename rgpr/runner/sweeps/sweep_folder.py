@@ -13,7 +13,7 @@ import pandas as pd
 
 import rgpr
 from rgpr._core.files import write_atomically
-from rgpr.experiments import own_files, results_file
+from rgpr.paper.experiments import own_files, results_file
 from rgpr.runner.sweeps.grid import Job
 
 VERSION = 3

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 import time
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 import distributed
 
+from rgpr.paper.experiments import own_files
 from rgpr.runner.notebooks.execution import NotebookError, execute
 from rgpr.runner.sweeps.grid import Job
 
@@ -51,5 +53,9 @@ def run(job: Job, source: bytes, threads: int | None, timeout: float | None) -> 
         paths = [path for path in out.rglob("*") if path.is_file() and path.suffix != ".lock"]
         files = {path.relative_to(out).as_posix(): path.read_bytes() for path in paths}
     if (name := notebook.path.name) in files:  # it will lie beside its results, on another machine
-        files[name] = files[name].replace(bytes(out), b".").replace(os.fsencode(folder), b".")
+        executed = json.loads(
+            files[name].replace(bytes(out), b".").replace(os.fsencode(folder), b".")
+        )
+        executed["metadata"][own_files.STAMP] = own_files.sources(executed)
+        files[name] = json.dumps(executed, indent=1, ensure_ascii=False).encode()
     return Reply(files, error)

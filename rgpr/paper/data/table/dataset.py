@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rgpr._data import wild
+from rgpr._core import wild
 from rgpr.paper.data.datasets import Splits, held_out_sizes
 from rgpr.paper.data.table.cells import Cells, Table, reading
 from rgpr.paper.data.table.columns import Matrix, role

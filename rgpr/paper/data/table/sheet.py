@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import itertools
+import math
 import re
 import statistics
 import zipfile
@@ -14,11 +14,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
+import charset_normalizer
 import pandas as pd
 
 from rgpr.paper.data.table.numbers import GAPS, is_number, tidy
 
 _LIMITS = {"CSV": 500, "Excel": 20}  # MB
+# Among all encodings, a few accents in a table of numbers are too little to choose by.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_SAVE_AGAIN = "Save it as CSV in UTF-8, or as .xlsx."
 _SAMPLE = 2**16  # characters
 _CHUNK = 2**18  # cells that pandas holds at once
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean)\W*", re.IGNORECASE)
@@ -44,14 +48,14 @@ class Sheet:
             )
         self._path, self.notes = path, list[str]()
         self._converted = self._as_csv() if kind == "Excel" else None
-        with path.open("rb") as stream:
-            wide = stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        self._encoding = "utf-16" if wide else "utf-8-sig"
-        try:
-            self._survey()
-        except UnicodeDecodeError:
-            self._encoding = "cp1252"
-            self._survey()
+        found = charset_normalizer.from_bytes(
+            self._converted or path.read_bytes(), cp_isolation=_ENCODINGS, threshold=math.inf
+        ).best()
+        if found is None:
+            raise ValueError(f"this is no text in UTF-8, UTF-16 or Windows-1252. {_SAVE_AGAIN}")
+        self._encoding = found.encoding.replace("utf_8", "utf_8_sig")  # which skips a leading mark
+        del found  # it holds the whole file
+        self._survey()
 
     def __len__(self) -> int:
         """The number of rows below the header, blank ones included."""
@@ -78,20 +82,17 @@ class Sheet:
                     yield chunk.set_axis(chunk.index + self.first)
 
     def _open(self) -> TextIO:
-        if self._converted is not None:
-            return io.TextIOWrapper(io.BytesIO(self._converted), "utf-8")
-        errors = "replace" if self._encoding == "cp1252" else "strict"
-        return self._path.open(encoding=self._encoding, errors=errors)
+        stream = self._path.open("rb") if self._converted is None else io.BytesIO(self._converted)
+        return io.TextIOWrapper(stream, self._encoding)
 
     def _rows(self, stream: TextIO) -> Iterator[list[str]]:
         return csv.reader(stream, delimiter=self.delimiter, skipinitialspace=True)
 
     def _survey(self) -> None:
-        self.notes = self.notes if self._converted else []  # this may be the second attempt
         with self._open() as stream:
             sample = stream.read(_SAMPLE) + "".join(stream.readline() for _ in range(3))
             if "\0" in sample:
-                raise ValueError("this is not a text file. Save it as CSV or as .xlsx.")
+                raise ValueError(f"this is not a text file. {_SAVE_AGAIN}")
             self.delimiter, rows = (
                 _split(sample) if self._converted is None else _split(sample, ",")
             )

@@ -1,0 +1,93 @@
+"""Recognising rows that have come before, by their checksums."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor
+
+from rgpr._passes.data import nested
+from rgpr._passes.data.nested import Inputs
+
+_KEPT = 2**17  # checksums
+_COMMONEST = 1000  # checksums that are kept even if they are not in the sample
+_HARMLESS = 0.05  # a share of training rows among held-out ones that hardly moves a level
+
+
+class Seen:
+    """Counts the copies of each row. It stays in memory, and is never saved with a model.
+
+    Of large data it keeps a sample: the rows whose checksum is a multiple of some power of two.
+    The same rule picks the same rows from any other data, so the two can still be compared.
+    """
+
+    def __init__(self) -> None:
+        self._counts, self._every = Counter[int](), 1
+
+    def __len__(self) -> int:
+        """About how many distinct rows there were."""
+        return len(self._sampled(self._counts)) * self._every
+
+    def note(self, x: Inputs) -> Tensor:
+        """Count a batch, and return for each row how often it has come so far, (n,)."""
+        copies = []
+        for key in _checksums(x):
+            self._counts[key] += 1
+            copies.append(self._counts[key])
+        if len(self._counts) > _KEPT:
+            while len(self._sampled(self._counts)) > _KEPT // 2:
+                self._every *= 2
+            sample = {key: self._counts[key] for key in self._sampled(self._counts)}
+            self._counts = Counter(sample | dict(self._counts.most_common(_COMMONEST)))
+        return torch.tensor(copies)
+
+    def new(self, examples: Iterable[tuple[Inputs, Tensor]]) -> Iterator[tuple[Inputs, Tensor]]:
+        """Pass on held-out examples, and refuse them at their end if they are not new.
+
+        Inputs with few possible values repeat by chance. A new row is then a repeat about as often
+        as a training row has a twin among the other training rows (Good, 1953).
+        """
+        rows = repeats = 0
+        for x, y in examples:
+            keys = self._sampled(_checksums(x))
+            rows, repeats = rows + len(keys), repeats + sum(key in self._counts for key in keys)
+            yield x, y
+        counts = [self._counts[key] for key in self._sampled(self._counts)]
+        if not repeats:
+            return
+        chance = 1 - counts.count(1) / (sum(counts) + 1)
+        error = math.sqrt(2 * chance * (1 - chance) * (1 / rows + 1 / sum(counts)))
+        if repeats / rows > chance + 3 * error + _HARMLESS:
+            raise not_held_out(repeats / rows)
+
+    def _sampled(self, keys: Iterable[int]) -> list[int]:
+        return [key for key in keys if key % self._every == 0]
+
+
+def first_copies(rows: Tensor) -> Tensor:
+    """The number of each distinct row's first copy in a matrix, in order."""
+    kinds = rows.unique(dim=0, return_inverse=True)[1]
+    first = torch.full((int(kinds.max()) + 1,), len(rows))
+    return first.scatter_reduce(0, kinds, torch.arange(len(rows)), "amin").sort().values
+
+
+def not_held_out(share: float) -> ValueError:
+    """The error for validation data of which this share are training rows."""
+    return ValueError(
+        f"{share:.0%} of the validation rows are also training rows. A model is too sure of those, "
+        "so every level would be wrong. Pass rows that were held out of training and of fit()."
+    )
+
+
+def _checksums(x: Inputs) -> list[int]:
+    """Of each row's values. Zeros at its end do not count, since padding varies with the batch."""
+    keys = [0] * len(x)
+    for _, tensor in sorted(nested.named(x).items()):
+        rows = tensor.detach().cpu().float().reshape(len(x), -1).numpy()
+        contents = (row.tobytes().rstrip(b"\0") for row in rows)
+        keys = list(map(zlib.crc32, contents, keys))
+    return keys

@@ -1,0 +1,179 @@
+"""Letting data through to a network: in the types that it takes, and in shapes that fit."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rgpr._core.precision import double
+from rgpr._passes.data import batches, nested
+from rgpr._passes.data.nested import Inputs, Nested
+from rgpr._passes.data.schema import Schema
+from rgpr._passes.network.frozen import placement
+from rgpr._passes.network.measuring import require_independent_rows
+from rgpr._passes.network.running import forward, on_few_rows, require_finite_weights
+from rgpr._passes.network.tracing import Trace, trace
+
+_TRIALS = 27  # of types for the integer inputs
+
+
+class NetworkReader(NamedTuple):
+    """Reads data for a base method's networks, and notes in `schema` what it finds."""
+
+    networks: list[nn.Module]
+    schema: Schema
+    inspect: Callable[[Trace], None]  # the method's own look at a network, on the first batch
+
+    def inputs(self, data: batches.Data, batch_size: int = batches.BATCH_SIZE) -> Iterator[Inputs]:
+        """Checked batches of inputs."""
+        for x in batches.inputs(data, batch_size, self.schema):
+            yield from self.accepted(x)
+
+    def examples(
+        self,
+        data: batches.Data,
+        batch_size: int = batches.BATCH_SIZE,
+        *,
+        shuffle: torch.Generator | None = None,
+    ) -> Iterator[tuple[Inputs, Tensor]]:
+        """Checked batches: labels as (n,) integers, or targets as float64 (n, outputs)."""
+        rows = 0
+        for batch, y in batches.examples(data, batch_size, self.schema, shuffle=shuffle):
+            parts = list(self.accepted(batch))
+            targets = self.schema.family.targets(y, self.schema.outputs, rows)
+            yield from zip(parts, targets.split([len(x) for x in parts]), strict=True)
+            rows += len(batch)
+
+    def accepted(self, x: Inputs) -> Iterator[Inputs]:
+        """A checked batch, or its single rows if the network takes only one at a time."""
+        x = self._checked(x)
+        return nested.split(x, 1) if self.schema.one_row else iter([x])
+
+    def cast(self, x: Inputs) -> Inputs:
+        """Integers and booleans as they are if the network takes them, and as floats otherwise."""
+        if isinstance(x, Tensor) and x.is_floating_point():
+            return x
+        whole = {n: t for n, t in nested.named(x).items() if not t.is_floating_point()}
+        keys = {name: f"{name} {tensor.dtype}" for name, tensor in whole.items()}
+        if not all(key in self.schema.casts for key in keys.values()):
+            found = self._types_taken(x, list(whole))
+            self.schema.casts.update({keys[name]: kind for name, kind in found.items()})
+        return self._converted(x, {name: self.schema.casts[key] for name, key in keys.items()})
+
+    def sent(self, x: Inputs) -> Inputs:
+        """On the network's device, so that a method with many passes sends its batch only once."""
+        if self.networks and isinstance(x, Tensor) and x.dtype == torch.float32:
+            return x.to(placement(self.networks[0])[0])
+        return x
+
+    def stand_in(self, empty: Inputs) -> Inputs:
+        """One row, from which a batch without rows can take the shapes of its results."""
+        shapes = self.schema.shapes
+        return nested.mapped(empty, lambda name, t: t.new_ones(1, *shapes.get(name, t.shape[1:])))
+
+    def finite(self, values: Tensor) -> Tensor:
+        """Pass on values computed from the data being fitted, unless they overflowed."""
+        if not values.isfinite().all():
+            for network in self.networks:
+                require_finite_weights(network)
+            raise ValueError(
+                "The network overflows on these data: remove the extreme rows, scale the inputs "
+                "as in training, or use a wider floating-point type."
+            )
+        return values
+
+    def _checked(self, x: Inputs) -> Inputs:
+        """Inspect the networks on the first batch, and hold later ones to what they can take."""
+        if isinstance(x, Nested) and not self.networks:
+            raise TypeError(
+                "A GP without a network takes one tensor of inputs: join them with torch.cat."
+            )
+        known = self.schema.shapes
+        for name, tensor in nested.named(x).items():
+            if name in known and (shape := list(tensor.shape[1:])) != known[name]:
+                self._require_possible(x, name, shape)
+        x = self.cast(x)
+        if not known:
+            self._meet(x)
+        if not (self.schema.rows_compared or self.schema.one_row) and len(x) > 1:
+            for network in self.networks:
+                require_independent_rows(network, x)
+            self.schema.rows_compared = True
+        return x
+
+    def _meet(self, x: Inputs) -> None:
+        schema = self.schema
+        for traced in (trace(network, x) for network in self.networks):
+            if not schema.family.HAS_NOISE:
+                traced.require_logits()
+            rows, size = traced.outputs.shape
+            schema.one_row |= rows == 1
+            if schema.outputs not in (None, size):
+                raise ValueError(
+                    f"The networks have {schema.outputs} and {size} outputs: they must agree."
+                )
+            schema.outputs = size
+            self.inspect(traced)
+        if isinstance(x, Nested) and x.args:
+            schema.whole_dict = isinstance(x.args[0], dict)
+            schema.positions = len(x.args[0] if isinstance(x.args[0], tuple) else x.args)
+        types = {name: str(t.dtype).removeprefix("torch.") for name, t in nested.named(x).items()}
+        schema.call = [x.args, x.kwargs, types] if isinstance(x, Nested) else [None, None, types]
+        schema.shapes = {name: list(t.shape[1:]) for name, t in nested.named(x).items()}
+
+    def _require_possible(self, x: Inputs, name: str, shape: list[int]) -> None:
+        """Any axis but the rows may change, if the network takes that."""
+        known, cause = self.schema.shapes[name], None
+        if self.networks and len(shape) == len(known):
+            if shape[0] == known[0] or name in self.schema.flexible:
+                return
+            try:
+                on_few_rows(partial(forward, self.networks[0]), self.cast(x))
+            except ValueError as error:
+                cause = error
+            else:
+                self.schema.flexible.append(name)
+                return
+        what = "inputs have" if name == nested.FIRST else f"input {nested.plain_name(name)} has"
+        raise ValueError(
+            f"The {what} shape {(len(x), *shape)}, but the model takes "
+            f"({', '.join(map(str, ['rows', *known]))}). {cause or 'Reshape them.'} "
+            "One example is x[None]."
+        ) from cause
+
+    def _types_taken(self, x: Inputs, names: list[str]) -> dict[str, str]:
+        """Try the network on a few rows, with as few conversions as it allows."""
+        if not self.networks:
+            return dict.fromkeys(names, "float")
+        choices = itertools.product(("own", "float", "long"), repeat=min(len(names), 6))
+        errors = []
+        for kinds in sorted(choices, key=lambda kinds: -kinds.count("own"))[:_TRIALS]:
+            trial = dict(zip(names, itertools.chain(kinds, itertools.repeat("own")), strict=False))
+            try:
+                rows = self._converted(x[:2], trial)
+                found = (on_few_rows(partial(forward, each), rows) for each in self.networks)
+                if all(outputs.is_floating_point() for outputs in found):
+                    return trial
+            except ValueError as error:
+                errors.append(error)
+        # The network's complaint about floats is the telling one, unless it looks its inputs up.
+        modules = (module for network in self.networks for module in network.modules())
+        looks_up = any(isinstance(module, nn.Embedding | nn.EmbeddingBag) for module in modules)
+        raise next(
+            iter(errors[not looks_up :] or errors), TypeError("The network returns integers.")
+        )
+
+    def _converted(self, x: Inputs, kinds: dict[str, str]) -> Inputs:
+        def convert(name: str, tensor: Tensor) -> Tensor:
+            kind = kinds.get(name, "own")
+            if kind != "float":
+                return tensor if kind == "own" else tensor.long()
+            wide = not self.networks or placement(self.networks[0])[1] == torch.float64
+            return double(tensor) if wide else tensor.float()
+
+        return nested.mapped(x, convert)

@@ -1,0 +1,46 @@
+"""What one run of a network shows of one batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Plain tensors, with the rows first. It is all that a `Statistic` sees."""
+
+    outputs: Tensor  # (n, outputs)
+    features: Tensor | None = None  # (n, d): what the last linear layer reads
+    taps: dict[str, Tensor] = field(default_factory=dict)  # what is kept of each, such as a summary
+    predicted: Tensor | None = None  # (n,): each row's class, if there are classes
+    targets: Tensor | None = None
+
+    @property
+    def known_targets(self) -> Tensor:
+        """The targets of a pass that has them."""
+        assert self.targets is not None
+        return self.targets
+
+    def __getitem__(self, rows: Tensor) -> Pass:
+        """Some of the rows."""
+        return _combined([self], lambda tensors: tensors[0][rows])
+
+    @staticmethod
+    def joined(passes: Iterable[Pass]) -> Pass:
+        """Those of successive batches, as one."""
+        # Features may be a view of all the tokens, which must not be kept alive.
+        return _combined([_combined([each], torch.cat) for each in passes], torch.cat)
+
+
+def _combined(passes: list[Pass], combine: Callable[[list[Tensor]], Tensor]) -> Pass:
+    def of(values: list[Any]) -> Any:
+        if isinstance(values[0], dict):
+            return {name: of([each[name] for each in values]) for name in values[0]}
+        return None if values[0] is None else combine(values)
+
+    return Pass(**of([vars(each) for each in passes]))

@@ -1,0 +1,1 @@
+"""Where a network is read: choosing the taps, and summarising their activations."""

@@ -1,0 +1,56 @@
+"""From a distribution over the outputs to the columns of a prediction."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rgpr._core.precision import result
+from rgpr.likelihoods import Likelihood
+from rgpr.likelihoods.outputs import Outputs
+
+
+class Answer(NamedTuple):
+    """A model's distribution over the outputs of one batch."""
+
+    outputs: Outputs  # the base method's
+    variance: Tensor  # (n, outputs), with the residual
+    residual: tuple[Tensor, Tensor] | None = None  # (n, 1), and the same in each output's unit
+    by_tap: tuple[Tensor, Mapping[str, int]] | None = None  # (n, k), and each tap's column
+    novelty: Tensor | None = None  # (n,), if the model has a score of its own
+
+    def columns(
+        self,
+        family: Likelihood,
+        noise: Tensor | None,
+        limit: float | None,
+        samples: int | None = None,
+        generator: torch.Generator | None = None,
+    ) -> dict[str, Tensor]:
+        """The mean, the variance, any probabilities and the novelty, for `predict` and `module`.
+
+        Args:
+            family: The likelihood.
+            noise: Of a regression.
+            limit: The variance of a row that has overflowed, or None if no row has.
+            samples: For a sampled link.
+            generator: Likewise.
+        """
+        mean, variance = self.outputs.mean, self.variance
+        residual = None if self.residual is None else self.residual[0]
+        probs = family.probs(self.outputs, residual, samples, generator)
+        novelty = None if self.novelty is None else result(self.novelty).to(variance.dtype)
+        if limit is not None:  # such a row gets what an ever farther input would tend to
+            lost = ~(mean + variance).isfinite().all(dim=1, keepdim=True)
+            if novelty is not None:
+                novelty = novelty.masked_fill(~mean.isfinite().all(dim=1), limit)
+            mean, variance = mean.nan_to_num(0, 0, 0), variance.masked_fill(lost, limit)
+            probs = None if probs is None else probs.masked_fill(lost, 1 / probs.shape[1])
+        novelty = family.doubt(probs, variance, noise) if novelty is None else novelty
+        if limit is not None and novelty is not None:
+            novelty = novelty.nan_to_num(limit, limit)
+        found = {"mean": mean, "variance": variance, "probs": probs, "novelty": novelty}
+        return {name: column for name, column in found.items() if column is not None}

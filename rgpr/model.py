@@ -1,0 +1,365 @@
+"""What every model shares: the one prediction path, all-or-nothing updates, and saving."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from rgpr._core.arguments import choice, count, warn
+from rgpr._core.constants import Constants
+from rgpr._core.context import evaluating
+from rgpr._core.precision import result, widening
+from rgpr._passes.data import batches, nested
+from rgpr._passes.data.nested import Inputs
+from rgpr._passes.data.seen import Seen
+from rgpr._passes.network.fingerprint import Fingerprint
+from rgpr._passes.network.running import require_finite_weights
+from rgpr._passes.reader import NetworkReader
+from rgpr._storage import file
+from rgpr.answer import Answer
+from rgpr.decisions.conformal import Conformal
+from rgpr.exported import ExportedModel
+from rgpr.likelihoods import LIKELIHOODS, Likelihood
+from rgpr.likelihoods.information import Information
+from rgpr.prediction import UNCALIBRATED, Prediction, joined
+
+NEEDS_FENCE = "That takes the fence of radial taps: use rgpr.fit, or RGPR(base, taps='radial')."
+_NO_GRADIENT = "predict() has no gradient. For one, call model.module()"
+_ONE_AT_A_TIME = threading.RLock()  # for models that may not be safe in threads
+_FEWEST_SAVED = 4  # distinct training rows, of which a file holds the mean and the spread
+_REVISIONS = itertools.count(1)
+
+
+class Model(ABC):
+    """The interface of base methods and of RGPR. Each only has to give an `Answer` for a batch."""
+
+    likelihood: str
+    single_pass: bool = False
+    thread_safe: bool = False
+    # The attributes that `save` stores. Their names are part of the file format.
+    _ARGUMENTS: ClassVar[tuple[str, ...]] = ()  # passed to the constructor when loading
+    _STATE: ClassVar[tuple[str, ...]] = ("_tuned", "_calibration", "_calibrated_for")  # set later
+    _DETECTS: ClassVar[bool] = False  # whether its novelty is sure to be high far from the data
+    _tuned = False
+    _calibration: Conformal | None = None
+    _calibrated_at: object = None  # the `_settings` for which it holds
+    _calibrated_for: list[Any] | None = None  # the link and the samples, if they are known
+    _seen: Seen | None = None  # the training rows, unless the model was loaded from a file
+    _revision = 0  # changes with every fit and every tuning
+
+    def __repr__(self) -> str:
+        """The class and its settings."""
+        settings = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._ARGUMENTS)
+        return f"{type(self).__name__}({settings})"
+
+    def predict(
+        self,
+        x: batches.Data,
+        link: str = "probit",
+        samples: int | None = None,
+        seed: int = 0,
+        *,
+        batch_size: int = batches.BATCH_SIZE,
+    ) -> Prediction:
+        """Predict for every row of `x`. Several threads may do so at once.
+
+        Args:
+            x: Inputs, or any data that `fit` takes.
+            link: How class probabilities are made: "probit" integrates the residual in closed
+                form, "mc" samples it (Algorithm 1). Regression needs no link.
+            samples: How many weight samples, dropout masks or Monte Carlo draws to use. By
+                default a sampled base uses its own number, and "mc" on a Gaussian base 100.
+            seed: Decides every random number.
+            batch_size: The most rows that pass through the network at once.
+
+        Examples:
+            >>> model.predict(x).probs.shape
+            torch.Size([300, 3])
+        """
+        self._require_ready("predict()")
+        if _being_transformed():
+            raise RuntimeError(f"{_NO_GRADIENT}, which torch.func can transform.")
+        recording, reader, empty = torch.is_grad_enabled(), self._reader, False
+
+        def read() -> Iterator[Inputs]:
+            nonlocal empty
+            for batch in batches.inputs(x, batch_size, reader.schema, predicting=True):
+                if recording and any(t.requires_grad for t in nested.named(batch).values()):
+                    warn(f"The inputs require a gradient, but {_NO_GRADIENT}; else detach them.")
+                empty = not len(batch)
+                yield from reader.accepted(reader.stand_in(batch) if empty else batch)
+
+        found = self._predict_batches(read(), link, samples, seed)
+        return found[:0] if empty else found
+
+    def calibrate(
+        self, held_out: batches.Data, *, link: str = "probit", samples: int | None = None
+    ) -> Self:
+        """Make `p_value`, `sets` and `interval` hold their levels, by split conformal prediction.
+
+        The levels hold on average over inputs that come from the same source as `held_out`. Do this
+        last: any later change of the model undoes it. A base method alone gets no p-values.
+
+        Args:
+            held_out: Inliers with targets, which no training, fitting or tuning has seen. A level
+                of 90 % needs 9 rows and a p-value 19, and 1,000 make them exact to about a point.
+            link: The one with which `predict` is to give decisions.
+            samples: Likewise.
+
+        Examples:
+            >>> base = rgpr.LastLayerLaplace(network).fit(train)
+            >>> calibrated = rgpr.RGPR(base).fit(train).calibrate(validation)
+            >>> calibrated.predict(x).p_value.shape
+            torch.Size([300])
+        """
+        self._require_ready("calibrate()")
+        with self._updating("Calibrating", revised=False) as draft:
+            draft._fix_networks()
+            found, targets = draft._predict_examples(draft._held_out(held_out), link, samples)
+            draft._calibrate_on(found, targets, link, samples)
+        return self
+
+    def distance(self, x: batches.Data) -> Tensor:
+        """Each input's distance from the data's centre, (n,); 1 is the farthest training input."""
+        raise TypeError(f"{self!r} has no distance(). {NEEDS_FENCE}")
+
+    def radius(self, confidence: float) -> float:
+        """A distance from which on no input, however it is chosen, gets a higher confidence."""
+        raise TypeError(f"{self!r} cannot be certified. {NEEDS_FENCE}")
+
+    def module(self) -> nn.Module:
+        """The model as a `torch.nn.Module`, to differentiate, export, or call from many threads.
+
+        It takes the network's own arguments, and returns a dict of tensors on its device: `mean`,
+        `variance`, a classifier's `probs`, `novelty` and, after `calibrate`, `p_value`. It has its
+        own frozen copy of the network. Base methods that need several passes have no module.
+
+        Examples:
+            >>> sorted(model.module()(x))
+            ['mean', 'novelty', 'p_value', 'probs', 'variance']
+        """
+        self._require_ready("module()")
+        with evaluating():
+            slim, network, device = self._for_export()
+            scores, ranks = self._decisions(self._drawing("probit", None)), None
+            if not isinstance(scores, str) and "novelty" in scores:
+                ranks = Conformal({"novelty": scores["novelty"]})
+            noise = Constants({} if self.noise_std is None else {"noise": self.noise_std})
+            slim._calibration = slim._seen = None
+            return ExportedModel(partial(slim._module_outputs, ranks, noise), network, device)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model, without the network, to a safetensors file for `rgpr.load`.
+
+        Args:
+            path: The file. One that is there already is replaced only if it is a saved model, and
+                only once the new one is whole.
+
+        Examples:
+            >>> model.save("uncertainty.safetensors")
+        """
+        self._require_ready("save()")
+        if any(len(seen) < _FEWEST_SAVED for seen in self._training_rows()):
+            raise ValueError(
+                f"The model was fitted on fewer than {_FEWEST_SAVED} distinct rows, so its file "
+                "would give them away: fit it on more."
+            )
+        networks, schema, _ = self._reader
+        with evaluating():
+            file.write(path, self._entry(), [Fingerprint.of(each, schema) for each in networks])
+
+    @abstractmethod
+    def to(self, device: str | torch.device) -> Self:
+        """Compute on `device` from now on. The model moves a copy of the network, not yours."""
+
+    @property
+    @abstractmethod
+    def noise_std(self) -> Tensor | None:
+        """The observation noise of a regression, (outputs,); None for a classifier."""
+
+    @property
+    @abstractmethod
+    def _reader(self) -> NetworkReader:
+        """What reads and checks data for the model's networks."""
+
+    @abstractmethod
+    def _answer(self, x: Inputs, samples: int | None, seed: int) -> Answer:
+        """The distribution over the outputs of one batch."""
+
+    @abstractmethod
+    def _require_ready(self, action: str) -> None:
+        """Refuse `action` unless the model can predict."""
+
+    @abstractmethod
+    def _for_export(self) -> tuple[Self, nn.Module | None, torch.device]:
+        """A copy with only what a prediction needs, its one network, and its device."""
+
+    def _fix_networks(self) -> None:  # noqa: B027
+        """Something is about to be learnt, so stop following changes of the user's networks."""
+
+    @property
+    def _family(self) -> Likelihood:
+        return LIKELIHOODS[self.likelihood]
+
+    def _settings(self) -> object:
+        """A value that changes whenever the predictions do."""
+        return self._revision
+
+    # Predicting
+
+    def _predict_batches(
+        self,
+        inputs: Iterable[Inputs],
+        link: str = "probit",
+        samples: int | None = None,
+        seed: int = 0,
+    ) -> Prediction:
+        """`predict`, for batches that the reader has accepted."""
+        sampling = choice("link", link, ("probit", "mc")) == "mc"
+        samples = None if samples is None else count("samples", samples)
+        seed = count("seed", seed, minimum=0)
+        generator = torch.Generator().manual_seed(seed) if sampling else None
+        with nullcontext() if self.thread_safe else _ONE_AT_A_TIME, evaluating("Predicting"):
+            answers = (partial(self._answer, self._reader.sent(x), samples, seed) for x in inputs)
+            parts = [self._prediction(answer, samples, generator) for answer in answers]
+            scores = self._decisions(self._drawing(link, samples))
+            return replace(joined(parts), _calibration=scores)
+
+    def _predict_examples(
+        self,
+        examples: Iterable[tuple[Inputs, Tensor]],
+        link: str = "probit",
+        samples: int | None = None,
+    ) -> tuple[Prediction, Tensor]:
+        """The prediction and the targets, from one reading, so that a loader may shuffle."""
+        targets = []
+
+        def inputs() -> Iterator[Inputs]:
+            for x, y in examples:
+                targets.append(y)
+                yield x
+
+        return self._predict_batches(inputs(), link, samples), torch.cat(targets)
+
+    def _prediction(
+        self,
+        compute: Callable[[], Answer],
+        samples: int | None = None,
+        generator: torch.Generator | None = None,
+    ) -> Prediction:
+        """For one batch. If its answer overflows, that is computed again in float64."""
+        answer, finite = widening(compute, lambda a: a.outputs.mean + a.variance)
+        for network in () if finite else self._reader.networks:
+            require_finite_weights(network)
+        noise = None if self.noise_std is None else self.noise_std.clone()
+        limit = None if finite else torch.inf
+        found = answer.columns(self._family, noise, limit, samples, generator)
+        zeros = found["mean"].new_zeros(len(found["mean"]), 1)
+        residual, added = answer.residual or (zeros, zeros)
+        each, shown = answer.by_tap or (zeros[:, :0], {})
+        rest = torch.cat([residual, result(each)], dim=1).nan_to_num(torch.inf, torch.inf)
+        residual, *by_tap = rest.T.contiguous()
+        return Prediction(
+            found["mean"].contiguous(),
+            found["variance"].contiguous(),
+            residual,
+            found.get("probs"),
+            noise,
+            {name: by_tap[column] for name, column in shown.items()},
+            found.get("novelty"),
+            _information=(Information(self._family, answer.outputs, added, noise),),
+        )
+
+    def _module_outputs(
+        self, ranks: Conformal | None, fixed: Constants, x: Inputs
+    ) -> dict[str, Tensor]:
+        """The same columns for the module, in which the largest float stands for infinity."""
+        answer = self._answer(self._reader.cast(x), None, 0)
+        noise = fixed.like("noise", answer.variance) if "noise" in fixed else None
+        found = answer.columns(self._family, noise, torch.finfo(answer.variance.dtype).max)
+        return found if ranks is None else found | {"p_value": ranks.p_values(found["novelty"])}
+
+    # Decisions
+
+    def _training_rows(self) -> list[Seen]:
+        """Those that the model and its parts were fitted on."""
+        return [] if self._seen is None else [self._seen]
+
+    def _held_out(self, data: batches.Data) -> Iterator[tuple[Inputs, Tensor]]:
+        """Checked examples from which to take levels or a noise. They must not be training rows."""
+        examples = self._reader.examples(data)
+        for seen in self._training_rows():
+            examples = seen.new(examples)
+        return examples
+
+    def _calibrate_on(
+        self, found: Prediction, targets: Tensor, link: str = "probit", samples: int | None = None
+    ) -> None:
+        """`calibrate`, given the prediction for the held-out rows."""
+        variance = found.variance + (found.noise_std.square() if self._family.HAS_NOISE else 0)
+        scores = self._family.nonconformity(targets, found.mean, variance, found._probs)
+        self._calibration = Conformal.of(scores, found.novelty if self._DETECTS else None)
+        self._calibrated_at, self._calibrated_for = self._settings(), self._drawing(link, samples)
+
+    def _drawing(self, link: str, samples: int | None) -> list[Any]:
+        """These two arguments of `predict`, as far as they change the scores."""
+        link = "probit" if self._family.HAS_NOISE else link
+        drawn = samples is not None and (link == "mc" or not self.single_pass)
+        return [link, count("samples", samples) if drawn else None]
+
+    def _decisions(self, drawing: list[Any] | None = None) -> Conformal | str:
+        """The calibration, if it holds for predictions made in that way, or how to get one."""
+        if self._calibration is None:
+            return UNCALIBRATED
+        if self._calibrated_at != self._settings():
+            return f"the model has changed since it was calibrated, so {UNCALIBRATED}"
+        if drawing and self._calibrated_for and drawing != self._calibrated_for:
+            link, samples = self._calibrated_for
+            return f"the model was calibrated with {link=} and {samples=}, so predict with those"
+        return self._calibration
+
+    # Changing and storing
+
+    @contextmanager
+    def _updating(self, label: str, *, revised: bool = True) -> Iterator[Self]:
+        """Yield a draft, whose attributes become this model's only if the block succeeds."""
+        draft = copy.copy(self)
+        with evaluating(f"{label} {type(self).__name__}"):
+            yield draft
+        draft._revision = next(_REVISIONS) if revised else draft._revision
+        vars(self).update(vars(draft))
+
+    def _entry(self) -> file.Entry:
+        """What a file stores."""
+        name = type(self).__name__
+        if not type(self).__module__.startswith("rgpr."):
+            raise TypeError(
+                f"A {name} cannot be saved, since loading builds only rgpr's own base methods: "
+                "fit it again where you need it."
+            )
+        arguments = {key: getattr(self, key) for key in self._ARGUMENTS}
+        state = {key: getattr(self, key) for key in self._STATE}
+        state["_calibration"] = None if isinstance(self._decisions(), str) else self._calibration
+        return file.Entry(name=name, arguments=arguments, state=state, base=None)
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        """Take back the state of an `_entry`."""
+        vars(self).update({name: state[name] for name in self._STATE})
+        self._calibration = self._calibration and Conformal(self._calibration)
+
+
+def _being_transformed() -> bool:
+    """Whether `torch.func` or forward-mode differentiation is at work."""
+    functional: bool = torch._C._are_functorch_transforms_active()
+    return functional or torch.autograd.forward_ad._current_level >= 0

@@ -1,0 +1,1 @@
+"""This project's extension: the detectors, their sum, the fence and its certificate."""

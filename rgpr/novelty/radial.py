@@ -1,0 +1,155 @@
+"""This project's extension: the cubic spline kernel on one distance, starting at the data's edge.
+
+    v = σ²·max(s·asinh(u/s), 0)³/3 + σ_f²·Σ max(d − 2, 0)³/3
+
+u is a weighted sum of the detectors' distances, and `tuning` chooses the weights and s. Those
+distances forget the size of the activations, so each d, of an input or the features, is a `Fence`.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rgpr import kernels
+from rgpr._passes.record import Pass
+from rgpr._passes.taps.plan import Plan
+from rgpr._passes.taps.views import Activations
+from rgpr.likelihoods import Likelihood
+from rgpr.novelty import tuning
+from rgpr.novelty.detector import DISTANCE, EVIDENCE, FENCE, Detector, Place
+from rgpr.novelty.direction import Direction, RelativeDirection
+from rgpr.novelty.fence import EDGE, Fence
+from rgpr.novelty.odds import Odds
+from rgpr.novelty.weak_logit import WeakLogit
+from rgpr.statistics.term import Goal, Scores, Tapped, Term, Training
+
+_LEAST_EVIDENCE = -5.0  # or large logits would make a far input look familiar
+_PER_FENCE = 20.0  # novelty, for each unit of distance beyond a fence
+
+
+class Radial(Term):
+    """Its parts are detectors, and its own buffers put their measures on one scale.
+
+    Attributes:
+        last: The name of the features, or else of the last hidden tap, or else of the first input.
+        sources: For each role, the detector behind each of its measures.
+    """
+
+    KINDS: tuple[type[Detector], ...] = (Direction, RelativeDirection, Fence, WeakLogit, Odds)  # type: ignore[misc]
+    READS_TWICE = True
+
+    def __init__(self, plan: Plan, family: Likelihood) -> None:
+        super().__init__(plan, family)
+        names, hidden = [tap.name for tap in plan.taps], [t.name for t in plan.taps if t.site]
+        self.last = "features" if "features" in names else (hidden or names[:1])[-1]
+        self._places: dict[str, Place] = {}
+
+    def forward(self, seen: Pass) -> Scores:
+        """The residual and the novelty."""
+        return self.scored(self.measure(seen))
+
+    def measure(self, seen: Pass) -> Tensor:
+        """The distances, the fences and the evidence, side by side."""
+        found: dict[str, list[Tensor]] = {role: [] for role in self.sources}
+        for detector in self.parts:
+            for role, column in zip(detector.ROLES, detector(seen), strict=True):
+                found[role].append(column)
+        return torch.cat([column for columns in found.values() for column in columns], dim=1)
+
+    def scored(self, measures: Tensor) -> Scores:
+        """The formulas, which docs/decisions.md explains."""
+        distances, fences, evidence = self.by_role(measures)
+        both = measures[:, : distances.shape[1] + fences.shape[1]]
+        standard = torch.addcmul(self.like("shift", both), both, self.like("scale", both))
+        each, beyond = standard[:, : distances.shape[1]], (fences - EDGE).relu()
+        near = self._sum("u", each).relu().asinh() * self.like("s", each)
+        near, far = (
+            near * kernels.gain(self.variances[0], 1),
+            beyond * self.like("fence_gain", each),
+        )
+        novelty = self._sum("z", each)
+        if self.sources[EVIDENCE]:
+            c = self._sum("c", evidence).clamp(min=_LEAST_EVIDENCE)
+            novelty = c + functional.softplus(novelty - 1, beta=2)
+        novelty = novelty.add(beyond.sum(dim=1, keepdim=True), alpha=_PER_FENCE)[:, 0]
+        residual = kernels.sum_of_cubes(torch.cat([near, far], dim=1))
+        return Scores(residual, standard, novelty)
+
+    def by_role(self, measures: Tensor) -> list[Tensor]:
+        """The distances, the fences and the evidence."""
+        return measures.split([len(each) for each in self.sources.values()], dim=1)  # type: ignore[no-any-return]
+
+    def observe(self, index: int, h: Activations) -> Tensor:
+        """The tap's summary. The first batch also shows what kind of place it is."""
+        summary, tap = self.summary(index, h), self.plan.taps[index]
+        kind = h.has_positions, tap.name == self.last, not self.family.HAS_NOISE
+        self._places.setdefault(tap.name, Place(tap, summary.shape[1], *kind))
+        return summary
+
+    def keep(self, index: int, h: Activations) -> Tensor:
+        """The tap's summary."""
+        return self.summary(index, h)
+
+    def update(self, seen: Pass) -> None:
+        """Take in one batch."""
+        if not self.parts:
+            wanted = (kind.at(self._places[name]) for name in seen.taps for kind in self.KINDS)
+            self.parts = nn.ModuleList(each for each in wanted if each is not None)
+            self._arrange()
+        super().update(seen)
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Take back what a file stores."""
+        super().restore(state)
+        self._arrange()
+
+    @property
+    def variance(self) -> float:
+        """There is only one."""
+        return self.variances[0]
+
+    def spelt_out(self, variance: float | list[float]) -> list[float]:
+        """There is only one."""
+        if isinstance(variance, list) and len(variance) != 1:
+            raise ValueError("Radial taps share one σ²: give variance as one number.")
+        return variance if isinstance(variance, list) else [variance]
+
+    def started(self, variances: list[float] | None, training: Training) -> Self:
+        """On a scale that tuning will correct, since training rows look too familiar."""
+        rows = Tapped.of(self.family, training.with_outputs(), None, training.noise_std)
+        found = self.tuned(rows, None, Goal("nll", 0.0, None))
+        return found if variances is None else found.with_variances(variances)
+
+    def default_objective(self, objective: str | None, outliers: bool, tolerance: object) -> str:
+        """It needs inliers alone."""
+        if outliers or objective not in (None, "nll") or tolerance is None:
+            raise ValueError(
+                "Radial taps take the largest σ² within nll_tolerance, and use no outliers and no "
+                "objective: call tune(validation)."
+            )
+        return "nll"
+
+    def tuned(self, inliers: Tapped, outliers: Tapped | None, goal: Goal) -> Self:
+        """Take the scales from these rows, and then σ²."""
+        last = [each.tap.name for each in self.sources[DISTANCE]].index(self.last)
+        scales = tuning.scales(inliers, self.by_role, self.sources[EVIDENCE], last)
+        zero, one = (self.with_variances([v], shares=inliers.shares, **scales) for v in (0.0, 1.0))
+        fenced, whole = (term.scored(inliers.measures).residual for term in (zero, one))
+        return one.with_variances([tuning.variance(inliers, fenced, whole, goal.nll_tolerance)])
+
+    def _sum(self, name: str, columns: Tensor) -> Tensor:
+        weights, shift = self.like(f"{name}_weights", columns), self.like(f"{name}_shift", columns)
+        return torch.addmm(shift, columns, weights)
+
+    def _arrange(self) -> None:
+        self.sources: dict[str, list[Detector]] = {
+            wanted: [each for each in self.parts for role in each.ROLES if role == wanted]
+            for wanted in (DISTANCE, FENCE, EVIDENCE)
+        }
+        # A tap with both a distance and a fence reports the distance.
+        names = [each.tap.name for each in self.sources[DISTANCE] + self.sources[FENCE]]
+        self.shown = {tap.name: names.index(tap.name) for tap in self.plan.taps}

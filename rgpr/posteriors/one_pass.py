@@ -1,0 +1,54 @@
+"""Base methods that need nothing but one plain pass, so that `rgpr.fit` can share its own."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from rgpr._passes.data import batches
+from rgpr._passes.data.nested import Inputs
+from rgpr._passes.network.hooks import Site, attach
+from rgpr._passes.network.running import features_and_outputs
+from rgpr._passes.record import Pass
+from rgpr.likelihoods.outputs import Gaussian
+from rgpr.posteriors.base import BaseMethod
+
+
+class OnePassMethod(BaseMethod):
+    """Its Gaussian is a function of the network's outputs and, if it has a head, its features."""
+
+    single_pass = thread_safe = True
+    _head: Site | None = None
+
+    def outputs(self, x: Inputs, samples: int | None, seed: int) -> Gaussian:
+        """The Gaussian over the outputs."""
+        return self._gaussian(self._run(x))
+
+    @abstractmethod
+    def _gaussian(self, seen: Pass) -> Gaussian: ...
+
+    @abstractmethod
+    def _tune_on(self, held_out: Pass) -> None:
+        """Choose all that held-out rows can choose."""
+
+    def _learn_from(self, training: Iterable[Pass]) -> None:
+        """Read all training passes. By default there is nothing in them to learn."""
+        deque(training, 0)
+
+    def _run(self, x: Inputs, targets: Tensor | None = None) -> Pass:
+        if self._head is None:
+            return Pass(self.forward(x), targets=targets)
+        features, outputs = features_and_outputs(self.network, self._head, x)
+        return Pass(outputs, features, targets=targets)
+
+    def _passes(self, data: batches.Data) -> Iterator[Pass]:
+        return (self._run(x, y) for x, y in self.examples(data))
+
+    def _for_export(self) -> tuple[Self, nn.Module | None, torch.device]:
+        attach(self.network, [self._head.place] if self._head else [])
+        return super()._for_export()

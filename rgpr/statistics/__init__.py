@@ -1,0 +1,1 @@
+"""What a model learns from passes: the interfaces, and what several statistics share."""

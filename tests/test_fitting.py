@@ -1,0 +1,86 @@
+"""`rgpr.fit`."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+import rgpr
+from rgpr import metrics
+from rgpr.paper.experiments.benchmarks import peak_megabytes
+from tests import cases
+
+KINDS = ["classification", "regression"]
+
+
+def splits(kind="classification", rows=400, outputs=3):
+    return [cases.data(kind, rows, outputs, seed) for seed in range(3)]
+
+
+def bent(kind):
+    return nn.Sequential(cases.network(kind), nn.LeakyReLU(0.5))
+
+
+@pytest.mark.parametrize("build", [cases.network, bent])
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_call_equals_the_public_steps_on_its_two_halves(kind, build):
+    net, (train, validation, test) = build(kind), splits(kind)
+    model = rgpr.fit(net, train, validation, kind, seed=3)
+    order = torch.randperm(400, generator=torch.Generator().manual_seed(3))
+    tuning, calibration = (tuple(part[half] for part in validation) for half in order.chunk(2))
+    steps = rgpr.RGPR(model.base, taps="radial").fit(train).tune(tuning).calibrate(calibration)
+    ours, expected = model.predict(2 * test[0]), steps.predict(2 * test[0])
+    cases.assert_same(ours, expected, 5e-3)
+    torch.testing.assert_close(ours.novelty, expected.novelty, rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(ours.p_value, expected.p_value, rtol=0, atol=0.011)
+    fallback = rgpr.PointEstimate if kind == "regression" else rgpr.TemperatureScaling
+    assert type(model.base) is (fallback if build is bent else rgpr.LastLayerLaplace)
+    if kind == "classification":
+        base, tempered, whole = (
+            metrics.nll(each.predict(tuning).probs, tuning[1])
+            for each in (model.base, rgpr.TemperatureScaling(net).fit(tuning), model)
+        )
+        assert base <= tempered + 1e-6
+        p, q = (each.predict(tuning).probs for each in (model.base, model))
+        spent = (whole - base) / min(0.01, 0.05 * base), (p * (p / q).log()).sum(1).mean() / 0.005
+        assert max(spent) == pytest.approx(1, rel=0.01)
+
+
+def test_every_label_stays_the_networks_own_however_wide_the_posterior():
+    net, (train, validation, _) = cases.network(), splits(rows=200)
+    model, x = rgpr.fit(net, train, validation), 3 * torch.randn(5000, 4)
+    model.base.prior_precision = 1e-3
+    assert torch.equal(model.base.predict(x).labels, net(x).argmax(dim=1))
+    unequal = rgpr.LastLayerLaplace(net, prior_precision=1e-3).fit(train)
+    assert not torch.equal(unequal.predict(x).labels, net(x).argmax(dim=1))
+
+
+def test_the_temperature_divides_the_logits_and_their_deviation():
+    base, x = cases.fitted("kron"), cases.data()[0]
+    plain, base.temperature = base.predict(x), 2.0
+    torch.testing.assert_close(base.predict(x).mean, plain.mean / 2)
+    torch.testing.assert_close(base.predict(x).variance, plain.variance / 4, rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_row_passes_through_the_network_once_and_generators_will_do(kind):
+    net, (train, validation, _) = cases.network(kind).train(), splits(kind, 3000)
+    rows, before = [], copy.deepcopy(net.state_dict())
+    net[0].register_forward_hook(lambda _, x, __: rows.append(len(x[0])))
+    batches = (zip(x.split(100), y.split(100), strict=True) for x, y in (train, validation))
+    rgpr.fit(net, *batches, kind)
+    assert 6000 <= sum(rows) < 6100  # a few more show its structure
+    assert net.training
+    torch.testing.assert_close(net.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_memory_is_flat_in_the_training_rows(kind):
+    net, (train, validation, _) = cases.network(kind), splits(kind, 20_000)
+    validation = tuple(part[:200] for part in validation)
+    few, many = (
+        peak_megabytes(lambda n=n: rgpr.fit(net, (train[0][:n], train[1][:n]), validation, kind))
+        for n in (2000, 20_000)
+    )
+    assert many < few + 2.5  # the 18,000 more rows are measured once more, to find the farthest
