@@ -44,11 +44,10 @@ class Answer(NamedTuple):
         probs = family.probs(self.outputs, residual, samples, generator)
         novelty = None if self.novelty is None else result(self.novelty).to(variance.dtype)
         if limit is not None:  # such a row gets what an ever farther input would tend to
-            lost = ~(mean + variance).isfinite().all(dim=1, keepdim=True)
-            if novelty is not None:
-                novelty = novelty.masked_fill(~mean.isfinite().all(dim=1), limit)
-            mean, variance = mean.nan_to_num(0, 0, 0), variance.masked_fill(lost, limit)
-            probs = None if probs is None else probs.masked_fill(lost, 1 / probs.shape[1])
+            lost = (0 * mean).sum(dim=1, keepdim=True)  # NaN if a mean is not finite, and else 0
+            mean, variance = mean.nan_to_num(0, 0, 0), (variance + lost).nan_to_num(limit, limit)
+            probs = None if probs is None else (probs + lost).nan_to_num(1 / probs.shape[1])
+            novelty = None if novelty is None else novelty + lost[:, 0]
         novelty = family.doubt(probs, variance, noise) if novelty is None else novelty
         if limit is not None and novelty is not None:
             novelty = novelty.nan_to_num(limit, limit)

@@ -43,8 +43,7 @@ class ExportedModel(nn.Module):
         fitted = [each for each in copies.values() if isinstance(each, Constants)]
         for each in fitted:
             each.place(device, torch.float64 if wide else torch.float32)
-        inner = {part for each in fitted for child in each.children() for part in child.modules()}
-        self.fitted = nn.ModuleList(each for each in fitted if each not in inner)
+        self.fitted = nn.ModuleList(fitted)
         own = (lambda x: x) if network is None else unwrapped(network).forward
         self._takes, self._signature = Signature.of(own), inspect.signature(own)
         self.requires_grad_(False).train(False)

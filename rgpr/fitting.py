@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -83,19 +83,21 @@ def fit(
         term = Radial(choose_taps(base.network, first[0][0], layers), base._family)
 
         # Update the statistics on the training passes, and finalize them.
-        examples = screened(chain([first.pop()], examples), term.plan, rows)
-        base._learn_from(_updating(term, (_run(base, term, term.observe, *e) for e in examples)))
-        base._fitted = True
-        model = RGPR(base, layers, taps="radial")
-        model._seen, model._tuned = rows, True
-        model._finalize(term)
+        curvature = base._statistic()
+        for x, y in screened(chain([first.pop()], examples), term.plan, rows):
+            seen = _run(base, term, term.observe, x, y)
+            base._reader.finite(seen.outputs)
+            curvature.update(seen)
+            term.update(seen)
+        base._finalize(curvature)
+        model = RGPR(base, layers, taps="radial")._finalize(term, rows)
 
         # Tune on some validation rows.
         passes = (_run_widely(base, term, x, y) for x, y in rows.new(held_out))
         tuning, calibration = _halves(Pass.joined(passes), seed)
         base._tune_on(tuning)
         measured = model._measures(term, partial(_through, base, tuning))
-        model._term = term.tuned(model._joined([measured], tuning.targets), None, _GOAL)
+        model._tune_on(model._joined([measured], tuning.targets), None, _GOAL)
 
         # Calibrate on the others.
         found = model._prediction(lambda: model._answer_for(*_through(base, calibration)))
@@ -104,17 +106,16 @@ def fit(
 
 
 def _base(plain: PointEstimate, x: Inputs) -> OnePassMethod:
-    """The best base for this network, with the frozen copy and the schema that `plain` has."""
-    traced = trace(plain.network, x)
-    base: OnePassMethod
+    """Last-layer Laplace if the network ends in a linear layer, and else the best without it."""
+    network, traced = plain.network, trace(plain.network, x)
     if traced.features is None or not traced.ends_linearly:
-        base = plain if plain._family.HAS_NOISE else TemperatureScaling(plain.network)
-    else:
-        size = max(plain.network.get_submodule(traced.features.module).weight.shape)  # type: ignore[arg-type]
-        structure = "kron" if size <= _KRONECKER else "diag"
-        base = LastLayerLaplace(plain.network, plain.likelihood, structure=structure)
-        base._read_features_at(traced.features)
-    vars(base).update(vars(plain))
+        return (
+            plain if plain._family.HAS_NOISE else TemperatureScaling(network)._continue_from(plain)
+        )
+    size = max(network.get_submodule(traced.features.module).weight.shape)  # type: ignore[arg-type]
+    structure = "kron" if size <= _KRONECKER else "diag"
+    base = LastLayerLaplace(network, plain.likelihood, structure=structure)._continue_from(plain)
+    base._read_features_at(traced.features, in_units=True)
     return base
 
 
@@ -133,12 +134,6 @@ def _run(
 def _run_widely(base: OnePassMethod, term: Term, x: Inputs, y: Tensor) -> Pass:
     run = partial(_run, base, term, term.keep, x, y)
     return widening(run, lambda seen: torch.stack([t.sum().cpu() for t in seen.taps.values()]))[0]
-
-
-def _updating(term: Term, passes: Iterable[Pass]) -> Iterator[Pass]:
-    for seen in passes:
-        term.update(seen)
-        yield seen
 
 
 def _through(base: OnePassMethod, seen: Pass) -> tuple[Gaussian, Pass]:

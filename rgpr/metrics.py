@@ -108,7 +108,7 @@ def reliability_bins(probs: Values, labels: Values, bins: int = 15) -> Reliabili
     """
     p, y = _checked(probs, labels)
     confidence, predicted = p.max(dim=1)
-    edges = torch.arange(count("bins", bins) + 1, dtype=torch.float64) / bins
+    edges = torch.arange(count("bins", bins) + 1, dtype=torch.float64, device=p.device) / bins
     index = torch.bucketize(confidence, edges[1:-1])
     counts = index.bincount(minlength=bins)
     sums = [index.bincount(values, bins) for values in (confidence, (predicted == y).double())]

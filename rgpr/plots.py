@@ -94,7 +94,13 @@ def novelty(
     for number, (name, scores) in enumerate(curves.items()):  # far outliers run off to the right
         steps = torch.cat([scores.new_tensor([low]), scores.clamp(low, right + 1)])
         colour = _COLOURS[(number - 1) % len(_COLOURS)] if number else "0.4"
-        ax.step(steps, torch.linspace(1, 0, len(steps)), where="post", color=colour, label=name)
+        ax.step(
+            steps,
+            torch.linspace(1, 0, len(steps), device="cpu"),
+            where="post",
+            color=colour,
+            label=name,
+        )
     ax.axvline(edge, color="black", linewidth=0.8, zorder=0)
     ax.set(xlabel="threshold on the novelty", ylabel="share above it", ylim=(-0.02, 1.02))
     ax.yaxis.set_major_formatter(_percent)

@@ -54,7 +54,8 @@ class Constants(nn.Module):
     def like(self, name: str, other: Tensor) -> Tensor:
         """The tensor `name` in the type and on the device of `other`."""
         if MODE.exported:  # whose buffers are on the device, and may be given new values
-            return self[name].to(other.dtype)
+            tensor: Tensor = self._buffers[name]  # type: ignore[assignment]
+            return tensor if tensor.dtype == other.dtype else tensor.to(other.dtype)
         key = name, other.dtype, other.device
         if key not in self._converted:
             self._converted[key] = self[name].to(other.dtype).to(other.device)

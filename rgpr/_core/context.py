@@ -24,7 +24,7 @@ def evaluating(label: str = "") -> Iterator[None]:
             stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
         try:
-            if (device := torch.get_default_device()).type != "cpu":
+            if (device := torch.empty(0).device).type != "cpu":  # `get_default_device` is slow
                 MODE.callers_device = device
                 stack.enter_context(torch.device("cpu"))
             MODE.wide |= rounds_products()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -20,7 +21,7 @@ _DRAWS = 1000  # for the mutual information
 class Classes(Likelihood):
     """The outputs are logits, and a target is a class number."""
 
-    HAS_NOISE = False
+    HAS_NOISE, OBJECTIVES = False, ("entropy", "nll", "ood")
 
     def targets(self, values: Tensor, outputs: int | None, offset: int) -> Tensor:
         """As (n,) integers."""
@@ -87,6 +88,15 @@ class Classes(Likelihood):
     def sizes(self, targets: Tensor, mean: Tensor) -> Tensor:
         """The spread of the logits."""
         return class_logits(mean).std(dim=1, keepdim=True)
+
+    def slight(self, variance: Tensor) -> float:
+        """It shrinks the logits by 2 %."""
+        return 0.1
+
+    def drawn_gradient(self, d: Tensor, q: Tensor, random: np.random.RandomState) -> Tensor:
+        """The probabilities less a one-hot label."""
+        uniform = torch.from_numpy(random.random_sample((len(q), 1))).to(q)
+        return q - functional.one_hot((q.cumsum(dim=1)[:, :-1] < uniform).sum(dim=1), q.shape[1])
 
     def hessian(self, outputs: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:
         """Both are the probabilities."""

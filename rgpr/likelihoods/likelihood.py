@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +17,7 @@ class Likelihood(ABC):
     """It checks targets, and has the link, the NLL and the conformal score. It holds no state."""
 
     HAS_NOISE: ClassVar[bool]  # whether targets scatter around the outputs by an unknown amount
+    OBJECTIVES: ClassVar[tuple[str, ...]]  # by which RGPR can be tuned, the default first
 
     @abstractmethod
     def targets(self, values: Tensor, outputs: int | None, offset: int) -> Tensor:
@@ -68,6 +70,14 @@ class Likelihood(ABC):
     @abstractmethod
     def sizes(self, targets: Tensor, mean: Tensor) -> Tensor:
         """Numbers, (n, k), that are huge for a row which would decide the mean NLL alone."""
+
+    @abstractmethod
+    def slight(self, variance: Tensor) -> float:
+        """An added variance that hardly changes a prediction whose `moments` have this one."""
+
+    @abstractmethod
+    def drawn_gradient(self, d: Tensor, q: Tensor, random: np.random.RandomState) -> Tensor:
+        """The NLL's gradient for a target drawn from the network, given its `hessian`."""
 
     @abstractmethod
     def hessian(self, outputs: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +15,7 @@ from rgpr.likelihoods.outputs import Outputs, covariances
 class Numbers(Likelihood):
     """Each output is the mean of one target."""
 
-    HAS_NOISE = True
+    HAS_NOISE, OBJECTIVES = True, ("nll",)
 
     def targets(self, values: Tensor, outputs: int | None, offset: int) -> Tensor:
         """As float64 (n, outputs)."""
@@ -72,6 +73,14 @@ class Numbers(Likelihood):
     def sizes(self, targets: Tensor, mean: Tensor) -> Tensor:
         """The absolute errors."""
         return (targets - mean).abs()
+
+    def slight(self, variance: Tensor) -> float:
+        """A hundredth of it."""
+        return 0.01 * variance.mean().item()
+
+    def drawn_gradient(self, d: Tensor, q: Tensor, random: np.random.RandomState) -> Tensor:
+        """A draw of the noise, over its variance."""
+        return d.sqrt() * torch.from_numpy(random.standard_normal(d.shape)).to(d)
 
     def hessian(self, outputs: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:
         """The noise's precision, or 1 until that is known."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, Self
 
+import torch
 from torch import Tensor
 
 from rgpr._passes.record import Pass
@@ -52,4 +53,4 @@ class Detector(TapStatistic):
 
 def length(rows: Tensor) -> Tensor:
     """Of each row, (n, 1)."""
-    return rows.norm(dim=1, keepdim=True)  # type: ignore[no-any-return]
+    return torch.linalg.vector_norm(rows, dim=1, keepdim=True)  # type: ignore[no-any-return]

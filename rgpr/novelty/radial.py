@@ -11,7 +11,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from rgpr import kernels
@@ -98,7 +98,7 @@ class Radial(Term):
         """Take in one batch."""
         if not self.parts:
             wanted = (kind.at(self._places[name]) for name in seen.taps for kind in self.KINDS)
-            self.parts = nn.ModuleList(each for each in wanted if each is not None)
+            self.parts = [each for each in wanted if each is not None]
             self._arrange()
         super().update(seen)
 

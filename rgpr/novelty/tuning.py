@@ -57,8 +57,7 @@ def variance(inliers: Tapped, fenced: Tensor, whole: Tensor, tolerance: float | 
     outputs, kernel = inliers.outputs, (whole - fenced).clamp(min=0) * inliers.shares
     if tolerance is not None:
         return _largest_variance(outputs, fenced * inliers.shares, kernel, tolerance)
-    size = 0.01 * outputs.variance.mean().item() if outputs.family.HAS_NOISE else 0.1
-    return size / max(kernel.mean().item(), 0.1)
+    return outputs.family.slight(outputs.variance) / max(kernel.mean().item(), 0.1)
 
 
 def _largest_variance(outputs: Cached, fenced: Tensor, kernel: Tensor, tolerance: float) -> float:

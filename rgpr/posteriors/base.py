@@ -114,7 +114,7 @@ class BaseMethod(Model):
         """
         if self._family.HAS_NOISE:
             pairs = ((self.outputs(x, None, 0).mean, y) for x, y in self.examples(data))
-            self._noise_std = self._reader.finite(noise.Residuals(pairs).size)
+            self._noise_std = self._reader.finite(noise.Residuals.of(pairs).size)
         else:
             for _ in self.examples(data):
                 pass

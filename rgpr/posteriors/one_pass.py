@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Self
 
 import torch
@@ -17,6 +16,7 @@ from rgpr._passes.network.running import features_and_outputs
 from rgpr._passes.record import Pass
 from rgpr.likelihoods.outputs import Gaussian
 from rgpr.posteriors.base import BaseMethod
+from rgpr.statistics.statistic import Statistic
 
 
 class OnePassMethod(BaseMethod):
@@ -36,9 +36,20 @@ class OnePassMethod(BaseMethod):
     def _tune_on(self, held_out: Pass) -> None:
         """Choose all that held-out rows can choose."""
 
-    def _learn_from(self, training: Iterable[Pass]) -> None:
-        """Read all training passes. By default there is nothing in them to learn."""
-        deque(training, 0)
+    def _statistic(self) -> Statistic:
+        """A new one, for all that it learns from training passes. By default that is nothing."""
+        return Statistic()
+
+    def _finalize(self, statistic: Statistic) -> None:
+        """Be fitted by a `_statistic` that has seen all training passes."""
+        statistic.finalize()
+        self._fitted = True
+
+    def _continue_from(self, other: OnePassMethod) -> Self:
+        """Take over another's frozen network, and what the data have shown that so far."""
+        self._given, self._copies, self._following = other._given, other._copies, False
+        self.network, self._schema = other.network, other._schema
+        return self
 
     def _run(self, x: Inputs, targets: Tensor | None = None) -> Pass:
         if self._head is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rgpr._passes.record import Pass
 from rgpr._passes.taps.plan import Plan
@@ -23,7 +23,7 @@ class KernelSum(Term):
 
     def __init__(self, plan: Plan, family: Likelihood) -> None:
         super().__init__(plan, family)
-        self.parts = nn.ModuleList(map(self.KINDS[0], plan.taps))
+        self.parts = [self.KINDS[0](tap) for tap in plan.taps]
 
     def forward(self, seen: Pass) -> Scores:
         """Eq. 8."""
@@ -61,8 +61,8 @@ class KernelSum(Term):
         return self._with(*tuning.automatic(self.family, training))
 
     def default_objective(self, objective: str | None, outliers: bool, tolerance: object) -> str:
-        """Eq. 12 needs classes."""
-        return "nll" if self.family.HAS_NOISE else "entropy"
+        """Eq. 12 if there are classes."""
+        return self.family.OBJECTIVES[0]
 
     def tuned(self, inliers: Tapped, outliers: Tapped | None, goal: Goal) -> Self:
         """Minimise the objective over all σₗ² together."""

@@ -34,7 +34,7 @@ from rgpr.posteriors.base import BaseMethod
 from rgpr.residual import options
 from rgpr.residual.kernel_sum import RawSum, StandardizedSum, WhitenedSum
 from rgpr.residual.outliers import Outliers
-from rgpr.statistics.term import Tapped, Term, Training
+from rgpr.statistics.term import Goal, Tapped, Term, Training
 
 _TERMS: dict[str, type[Term]] = {
     "raw": RawSum,
@@ -138,16 +138,16 @@ class RGPR(Model):
             data = batches.repeatable(data)
         with self._updating("Fitting") as draft:
             base = draft.base = self.base._fixed()
-            inputs, draft._seen = base._reader.inputs(data), Seen()
+            inputs, rows = base._reader.inputs(data), Seen()
             first = [next(inputs)]
             plan = choose_taps(base.mean_network, first[0], self._given_layers)
             term = _TERMS[self.taps](plan, self._family)
             variances = None if isinstance(given, str) else term.spelt_out(given)
-            for x in screened_inputs(chain([first.pop()], inputs), plan, draft._seen):
+            for x in screened_inputs(chain([first.pop()], inputs), plan, rows):
                 seen = draft._read_alone(term, term.observe, x)
                 base._reader.finite(seen.outputs)
                 term.update(seen)
-            draft._finalize(term)
+            draft._finalize(term, rows)
             draft._term = term.started(variances, draft._training(data))
             if self._tuned:
                 warn("fit() has undone RGPR's tuning: call tune() again, or assign model.variance.")
@@ -205,8 +205,7 @@ class RGPR(Model):
                 again = (x for x, _ in reader.examples(validation))
                 inputs = reader.inputs(outliers) if maker is None else maker.like(again, seed)
                 far = self._joined((self._measured(x, seed) for x in inputs), None)
-            draft._term = self._term.tuned(self._joined(parts, torch.cat(targets)), far, goal)
-            draft._tuned = True
+            draft._tune_on(self._joined(parts, torch.cat(targets)), far, goal)
         return self
 
     def distance(self, x: batches.Data) -> Tensor:
@@ -306,12 +305,18 @@ class RGPR(Model):
 
     # Fitting and tuning
 
-    def _finalize(self, term: Term) -> None:
-        """Take on a term that has seen the training data. Until it is tuned, every σ² is 1."""
+    def _finalize(self, term: Term, rows: Seen) -> Self:
+        """Be fitted by a term that has seen these rows. Until it is tuned, every σ² is 1."""
         term.finalize()
-        for buffer in term.buffers():
-            self._reader.finite(buffer)
-        self._term, self._tapped = term.with_variances(term.spelt_out(1.0)), self.base.mean_network
+        for part in term.parts:
+            for buffer in part.buffers():
+                self._reader.finite(buffer)
+        self._term, self._seen = term.with_variances(term.spelt_out(1.0)), rows
+        self._tapped = self.base.mean_network
+        return self
+
+    def _tune_on(self, inliers: Tapped, outliers: Tapped | None, goal: Goal) -> None:
+        self._term, self._tuned = self._term.tuned(inliers, outliers, goal), True
 
     def _training(self, data: batches.Data) -> Training:
         term, finite = self._term, self._reader.finite

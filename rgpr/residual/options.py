@@ -42,7 +42,7 @@ def checked_goal(
     """The arguments of `tune`, if they go with each other and with the term."""
     default = term.default_objective(objective, outliers, tolerance)
     name = choice("objective", default if objective is None else objective, TRADE_OFFS)
-    if term.family.HAS_NOISE and name != "nll":
+    if name not in term.family.OBJECTIVES:
         raise ValueError("A regression is tuned by objective='nll', on a base fitted to data.")
     if name == "nll" and outliers:
         raise ValueError("objective='nll' uses no outliers: leave them out.")

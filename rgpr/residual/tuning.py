@@ -27,7 +27,7 @@ def automatic(family: Likelihood, training: Training) -> tuple[Tensor, Tensor]:
     for outputs, values in training.with_outputs() if family.HAS_NOISE else alone:
         variance = variance if outputs is None else variance + outputs.variance.sum(dim=0)
         kernels, rows = kernels + values.sum(dim=0), rows + len(values)
-    sizes = torch.tensor([0.1], dtype=torch.float64)
+    sizes = torch.tensor([family.slight(variance)], dtype=torch.float64)
     if family.HAS_NOISE:  # tuning can leave the base with no variance, and the noise then decides
         noise = 0.0 if training.noise_std is None else training.noise_std.square()
         sizes = (0.02 * variance / rows).maximum(0.01 * noise - variance / rows / 4)
@@ -36,8 +36,7 @@ def automatic(family: Likelihood, training: Training) -> tuple[Tensor, Tensor]:
 
 def tuned(inliers: Tapped, outliers: Tapped | None, goal: Goal) -> Tensor:
     """Each tap's σ² under the goal, from a start that is about as small as "auto"."""
-    outputs = inliers.outputs
-    size = 0.01 * outputs.variance.mean().item() if outputs.family.HAS_NOISE else 0.1
+    size = inliers.outputs.family.slight(inliers.outputs.variance)
     unit = equal_shares(inliers.measures.mean(dim=0), size)
     found = minimise(objective(goal.objective, inliers, outliers, goal.trade_off), unit)
     return found if goal.nll_tolerance is None else guard(found, inliers, goal.nll_tolerance)

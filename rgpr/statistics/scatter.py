@@ -65,7 +65,7 @@ def whitened(fixed: Constants, values: Tensor, classes: Tensor | None, prefix: s
     """Each row less its class's centre, whitened by the buffers that a `Scatter` gave."""
     centres = fixed.like(f"{prefix}centres", values)
     centres = centres if classes is None else centres.index_select(0, classes.to(values.device))
-    return fixed.multiply(values, f"{prefix}whitening") - centres
+    return fixed.multiply(values, f"{prefix}whitening").sub_(centres)
 
 
 def _ridge(eigenvalues: Tensor, rows: float) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rgpr._core.constants import Constants
 from rgpr._passes.network.running import TapError
@@ -85,7 +85,7 @@ class Term(Statistic, ABC):
     def __init__(self, plan: Plan, family: Likelihood) -> None:
         super().__init__()
         self.plan, self.family, self.reader = plan, family, TapReader(plan)
-        self.parts: Any = nn.ModuleList()
+        self.parts: list[Any] = []
         self.variances: list[float] = []
         self.shown = {tap.name: column for column, tap in enumerate(plan.taps)}
         self.sizes: dict[str, int] = {}  # of each tap's summary, where that must stay the same
@@ -165,7 +165,7 @@ class Term(Statistic, ABC):
         """Take that back."""
         kinds, taps = {k.__name__: k for k in self.KINDS}, {t.name: t for t in self.plan.taps}
         parts: list[tuple[str, str, Constants]] = state["parts"]
-        self.parts = nn.ModuleList(kinds[k](taps[tap]).replaced(**own) for k, tap, own in parts)
+        self.parts = [kinds[kind](taps[tap]).replaced(**own) for kind, tap, own in parts]
         self.variances, self.sizes = state["variances"], state["sizes"]
         self.store(**state["own"])
 

@@ -76,10 +76,22 @@ def require_unchanged(network: nn.Module, action: str) -> None:
 
 def placement(network: nn.Module) -> tuple[torch.device, torch.dtype]:
     """The device and type of the network's first floating-point tensor."""
-    for tensor in itertools.chain(network.parameters(), network.buffers()):
+    first = _first_parameter(network)
+    for tensor in network.buffers() if first is None else [first]:
         if tensor.is_floating_point():
             return tensor.device, tensor.dtype
     return torch.device("cpu"), torch.get_default_dtype()
+
+
+def _first_parameter(module: nn.Module) -> Tensor | None:
+    """Every pass asks, and `parameters()` would cost as much as a small network does."""
+    for parameter in module._parameters.values():
+        if parameter is not None and parameter.is_floating_point():
+            return parameter
+    for child in module._modules.values():
+        if child is not None and (found := _first_parameter(child)) is not None:
+            return found
+    return None
 
 
 def moved(network: nn.Module, device: torch.device) -> nn.Module:

@@ -45,7 +45,7 @@ _ATTACHING = threading.Lock()
 def attach(network: nn.Module, places: Collection[Place]) -> None:
     """Give our copy of a network hooks at these places. They stay, and rest until it is watched."""
     own = ownership(network)
-    if all(place in own.hooked for place in places):
+    if own.hooked.issuperset(places):
         return
     with _ATTACHING:
         for place in sorted(set(places) - own.hooked):

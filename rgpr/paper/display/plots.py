@@ -29,7 +29,6 @@ COLOURS = dict(zip(NAMES, (PALETTE[i] for i in (7, 5, 6, 8, 0, 2, 9, 1, 4, 3)), 
 COLOURS |= {"CNN": COLOURS["MAP"], "GPDNN": PALETTE[3], "ConvGP": PALETTE[2]}
 COLOURS |= {"CNN+GP (RF)": PALETTE[0], "CNN+GP (SORF)": PALETTE[9]}  # never beside Laplace
 COLOURS |= {"rgpr.fit": PALETTE[3], "RGPR-LL": PALETTE[2], "RGPR-OOD": PALETTE[4]}
-INPUTS = [PALETTE[i] for i in (7, 3, 2)]  # for kinds of input: familiar ones first
 DASHES = {"alone": (3, 2), "RGPR": "", "RGPR, tuned": "", "RGPR, whitened and tuned": (1, 1)}
 
 sns.set_theme("notebook", "ticks", PALETTE, font_scale=0.85, rc={"figure.dpi": 90})

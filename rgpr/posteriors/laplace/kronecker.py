@@ -198,12 +198,7 @@ class KroneckerLaplace(Laplace):
 
     def _sampled_gradient(self, random: np.random.RandomState, outputs: Tensor) -> Tensor:
         """The gradient of the NLL of a target drawn from the network, (1, n, outputs)."""
-        d, q = self._hessian(outputs)
-        if self._family.HAS_NOISE:
-            return (d.sqrt() * torch.from_numpy(random.standard_normal(d.shape)).to(d))[None]
-        uniform = torch.from_numpy(random.random_sample((len(q), 1))).to(q)
-        labels = (q.cumsum(dim=1)[:, :-1] < uniform).sum(dim=1)
-        return (q - nn.functional.one_hot(labels, q.shape[1]))[None]
+        return self._family.drawn_gradient(*self._hessian(outputs), random)[None]
 
     def _evidence_prior(self, units: Tensor | None) -> float:
         weights = []

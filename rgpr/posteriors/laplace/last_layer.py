@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import torch
@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from rgpr._core.arguments import choice
 from rgpr._core.constants import Constants
-from rgpr._core.moments import WIDE, Columns
 from rgpr._core.precision import double, result, widening, working
 from rgpr._passes.data import batches
 from rgpr._passes.network.hooks import Site
@@ -21,9 +20,11 @@ from rgpr._passes.record import Pass
 from rgpr.likelihoods.noise import Residuals
 from rgpr.likelihoods.outputs import Gaussian, isotropic
 from rgpr.likelihoods.scoring import Cached
+from rgpr.posteriors.laplace.curvature import Curvature
 from rgpr.posteriors.laplace.prior import Examples, Laplace, evidence_prior
 from rgpr.posteriors.laplace.structures import STRUCTURES, require_small
 from rgpr.posteriors.one_pass import OnePassMethod
+from rgpr.statistics.statistic import Statistic
 
 
 class LastLayerLaplace(Laplace, OnePassMethod):
@@ -84,35 +85,29 @@ class LastLayerLaplace(Laplace, OnePassMethod):
 
     def learn(self, data: batches.Data) -> None:
         """Accumulate H and choose τ, in one pass."""
-        self._learn_from(self._passes(data))
+        passes = self._passes(data)
+        first = [next(passes)]  # which shows where the last layer is
+        curvature = self._statistic()
+        for seen in chain([first.pop()], passes):
+            self._reader.finite(seen.outputs)
+            curvature.update(seen)
+        self._finalize(curvature)
 
-    def _read_features_at(self, head: Site, *, in_units: bool = True) -> None:
+    def _read_features_at(self, head: Site, *, in_units: bool) -> None:
         self._head, self._in_units = head, in_units
         require_small(self._layer, self.structure)
 
-    def _learn_from(self, training: Iterable[Pass]) -> None:
-        structure, sums, rows, columns = STRUCTURES[self.structure], list[Tensor](), 0, Columns()
-
-        def predictions() -> Iterator[tuple[Tensor, Tensor]]:
-            nonlocal sums, rows
-            for seen in training:
-                assert seen.features is not None
-                if self._in_units and seen.features.shape[1] < WIDE:
-                    columns.add(seen.features)
-                bias = self._layer.bias is not None
-                terms = structure.terms(double(seen.features), *self._hessian(seen.outputs), bias)
-                sums = [a.add_(b) for a, b in zip(sums, terms, strict=True)] if sums else terms
-                rows += len(seen.outputs)
-                yield seen.outputs, seen.known_targets
-
-        self.temperature, self._isotropic, self._curvature_noise, units = 1.0, False, None, None
-        residuals = Residuals(predictions()) if self._family.HAS_NOISE else deque(predictions(), 0)
+    def _statistic(self) -> Curvature:
         bias = self._layer.bias is not None
-        self._column_units = columns.units if columns.rows else None
-        if self._column_units is not None:
-            sums = structure.in_units(sums, self._column_units.to(sums[0]), bias)
-        self._curvature, self._prepared = structure.decompose(sums, rows, bias), None
-        if isinstance(residuals, Residuals):
+        return Curvature(self._family, self.structure, bias=bias, in_units=self._in_units)
+
+    def _finalize(self, statistic: Statistic) -> None:
+        assert isinstance(statistic, Curvature)
+        super()._finalize(statistic)
+        self._curvature, self._column_units = Constants(statistic), statistic.units
+        self.temperature, self._isotropic, self._prepared, units = 1.0, False, None, None
+        if statistic.residuals is not None:
+            residuals = statistic.residuals.finalized()
             self._noise_std = self._curvature_noise = residuals.size
             units = None if self._given_prior else residuals.units
             several = units is not None and len(units) > 1
@@ -130,7 +125,7 @@ class LastLayerLaplace(Laplace, OnePassMethod):
         alone. From then on all classes share one variance, so that no label changes.
         """
         if self._family.HAS_NOISE:
-            errors = Residuals([(self._reader.finite(held_out.outputs), held_out.known_targets)])
+            errors = Residuals.of([(self._reader.finite(held_out.outputs), held_out.known_targets)])
             self._choose_prior(errors, partial(self._under_priors, held_out))
             return
         self.temperature, self._isotropic = 1.0, True

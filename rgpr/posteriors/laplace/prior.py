@@ -141,7 +141,7 @@ class Laplace(BaseMethod):
 
     def _residuals(self, examples: Iterable[tuple[Inputs, Tensor]]) -> noise.Residuals:
         finite = self._reader.finite
-        return noise.Residuals((finite(self.forward(x)), y) for x, y in examples)
+        return noise.Residuals.of((finite(self.forward(x)), y) for x, y in examples)
 
     def _inspect(self, traced: Trace) -> None:
         super()._inspect(traced)

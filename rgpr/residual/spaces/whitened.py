@@ -57,4 +57,4 @@ class Whitened(Space):
     def forward(self, seen: Pass, variance: float) -> Tensor:
         """σ²·k(z, z), (n, 1)."""
         z = whitened(self, seen.taps[self.tap.name], seen.predicted)
-        return kernels.sum_of_cubes(z * kernels.gain(variance, z.shape[1]))
+        return kernels.sum_of_cubes(z.mul_(kernels.gain(variance, z.shape[1])))
