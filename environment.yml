@@ -29,10 +29,10 @@ dependencies:
   - matplotlib-base>=3.9
   - markupsafe>=2.1
   - mlxtend>=0.23
-  - nbconvert-core>=7.16
+  - nbconvert-core>=7.16.6
   - nbformat>=5.10
   - openpyxl>=3.1
-  - pandas>=2.2
+  - pandas>=3
   - papermill>=2.6
   - pillow>=11.3
   - pooch>=1.8

@@ -63,7 +63,7 @@ def main() -> None:
             } | scores
     table = 100 * pd.DataFrame(rows).T
     table["excess"] = table["rgpr.fit"] - table["temperature"]
-    harmless = table.drop("rotation")
+    harmless = table.drop("rotation", level=0)
     means = {"mean without rotations": harmless.mean(), "rotations": table.loc["rotation"].mean()}
     print(table.round(1), pd.DataFrame(means).T.round(1), sep="\n\n")
     print(f"\nThe largest excess is {harmless['excess'].max():.1f} points.")

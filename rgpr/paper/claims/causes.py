@@ -22,8 +22,9 @@ CAUSES = {
     "close most of the gap. Our standardized activations get more variance than raw ones do, and "
     "on CIFAR-10 a briefly trained network's confidence is more easily shaken.",
     (PAPER, "Table 4, on the data"): "The paper's σ² is in the target's units, and is not small "
-    "beside our narrowest error bars. The default σ², which has no units, meets the rule on every "
-    "table. We have not found why our base methods' own error bars are not the paper's.",
+    "beside our narrowest error bars. With the default σ², an error bar that includes the noise "
+    "meets the rule on every table. We have not found why our base methods' own error bars are "
+    "not the paper's.",
     (PAPER, "Table 4, far away"): "Only KFL differs. Its own far-away error bar is many times "
     "the paper's, so RGPR's share of the total is smaller. We have not found why it is so wide.",
     (PAPER, "Table 6, the values"): "On MNIST only LLL alone differs: our LeNet is surer of bright "
