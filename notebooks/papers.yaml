@@ -64,5 +64,7 @@
   grid:
     profile: paper
     task: [text, images]
+- notebook: positions
+  grid: {profile: paper}
 - notebook: speed
   grid: {profile: paper}

@@ -18,11 +18,11 @@ from rgpr._passes.data import batches
 from rgpr._passes.data.nested import Inputs
 from rgpr._passes.network.hooks import Site
 from rgpr._passes.network.masks import Masking
-from rgpr._passes.network.running import features_and_outputs, forward
+from rgpr._passes.network.running import call_for_any_shape, features_and_outputs, forward, prepare
 from rgpr._passes.network.tracing import trace
 from rgpr.likelihoods.classes import doubt
 from rgpr.likelihoods.numbers import gaussian_nll
-from rgpr.likelihoods.outputs import class_logits
+from rgpr.likelihoods.outputs import Gaussian
 from rgpr.model import Model
 from rgpr.prediction import Prediction
 
@@ -79,6 +79,7 @@ class _Seen(NamedTuple):
     outputs: Tensor | None  # the plain network's
     features: Tensor | None  # at unit length
     targets: Tensor | None
+    owners: Tensor  # the input of each row
 
 
 def evaluate(
@@ -93,7 +94,8 @@ def evaluate(
 
     Args:
         model: Any fitted model.
-        test: Inliers with targets, which it was not fitted, tuned or calibrated on.
+        test: Inliers which it was not fitted, tuned or calibrated on. Without targets, only the
+            detection of outliers is scored. Of outputs at many positions, a sample counts.
         outliers: Sets of inputs that it should find novel, by name.
         train: The rows among which kNN looks for neighbours. By default the other test rows.
         level: Of the sets or intervals of a calibrated model.
@@ -112,7 +114,7 @@ def evaluate(
     model._require_ready("evaluate()")
     with evaluating("Evaluating"):
         plain = _Plain(model)
-        inliers = _see(model, plain, model._reader.examples(test))
+        inliers = _see(model, plain, model._reader.examples(test, optional=True))
         scores, notes = _on_inliers(inliers, level), []
         bank = inliers.features
         if outliers and train is not None:
@@ -122,7 +124,9 @@ def evaluate(
             )
         usual = _novelties(inliers, bank, among=train is None) if outliers else {}
         for name, data in (outliers or {}).items():
-            seen = _see(model, plain, ((x, None) for x in model._reader.inputs(data)))
+            seen = _see(
+                model, plain, ((x, torch.empty(len(x), 0)) for x in model._reader.inputs(data))
+            )
             found = _novelties(seen, bank, among=False)
             for title, score in {"AUROC": metrics.auroc, "FPR@95": metrics.fpr95}.items():
                 scores[f"{title}, {name}"] = {m: score(-usual[m], -found[m]) for m in found}
@@ -145,17 +149,18 @@ def classifier_scores(probs: Tensor, labels: Tensor) -> dict[str, float]:
     return {name: score(probs, labels) for name, score in scores.items()}
 
 
-def _see(model: Model, plain: _Plain, examples: Iterator[tuple[Inputs, Tensor | None]]) -> _Seen:
-    rows: list[tuple[Tensor | None, ...]] = []
+def _see(model: Model, plain: _Plain, examples: Iterator[tuple[Inputs, Tensor]]) -> _Seen:
+    passes: list[list[Tensor | None]] = []
 
-    def inputs() -> Iterator[Inputs]:
-        for x, y in examples:
-            rows.append((*plain(x), y))
-            yield x
+    def note(x: Inputs, rows: Tensor | slice) -> None:
+        passes.append([None if each is None else each[rows] for each in plain(x)])
 
-    prediction = model._predict_batches(inputs())
-    columns = ([each for each in column if each is not None] for column in zip(*rows, strict=True))
-    return _Seen(prediction, *(torch.cat(column) if column else None for column in columns))
+    prediction, targets, owners = model._predict_examples(examples, also=note)
+    columns = (
+        [each for each in column if each is not None] for column in zip(*passes, strict=True)
+    )
+    outputs, features = (torch.cat(column) if column else None for column in columns)
+    return _Seen(prediction, outputs, features, targets, owners)
 
 
 class _Plain:
@@ -163,13 +168,21 @@ class _Plain:
 
     def __init__(self, model: Model) -> None:
         self._networks, self._sites = model._reader.networks[:1], list[Site | None]()
+        self._schema = model._reader.schema
 
     def __call__(self, x: Inputs) -> tuple[Tensor | None, Tensor | None]:
         if not self._networks:
             return None, None
         (network,) = self._networks
+        if (axis := self._schema.class_axis) is not None:
+            logits = call_for_any_shape(network, prepare(network, x))
+            return result(logits.movedim(axis, -1).flatten(0, -2)), None
+        if not self._schema.family.has_targets:
+            return None, functional.normalize(result(forward(network, x))).float().nan_to_num(0)
         with Masking(lambda *_: None):  # a network for MC dropout may keep that on
-            self._sites = self._sites or [trace(network, x).features]
+            if not self._sites:
+                traced = trace(network, x)
+                self._sites = [None if traced.folded else traced.features]
             if self._sites[0] is None:
                 return result(forward(network, x)), None
             features, outputs = features_and_outputs(network, self._sites[0], x)
@@ -177,26 +190,38 @@ class _Plain:
 
 
 def _on_inliers(seen: _Seen, level: float) -> dict[str, dict[str, float]]:
-    found, outputs, _, y = seen
-    assert y is not None
-    calibrated = found.calibrated
-    if y.is_floating_point():
+    found, outputs, _, y, owners = seen
+    family, extras = found._family, dict[str, Tensor]()
+    if y is None:
+        return {}
+    if family.HAS_NOISE:
         total = found.variance + found.noise_std.square()
         scores = {"RMSE": {"model": _rms(found.mean - y)}}
         scores["RMSE"] |= {} if outputs is None else {"network": _rms(outputs - y)}
         scores["NLL"] = {"model": gaussian_nll(y, found.mean, total).item()}
     else:
-        probs = {"model": found.probs}
-        probs |= {} if outputs is None else {"softmax": class_logits(outputs).softmax(dim=1)}
-        each = {method: classifier_scores(p, y) for method, p in probs.items()}
+        probs, plain = {"model": found.probs}, "softmax" if family.HAS_CLASSES else "sigmoid"
+        own = None if outputs is None else family.probs(Gaussian(outputs), None, None, None)
+        probs |= {} if own is None else {plain: own}
+        if not family.HAS_CLASSES:  # each label is scored as a choice between two classes
+            probs = {
+                name: torch.stack([1 - p, p], dim=2).flatten(0, 1) for name, p in probs.items()
+            }
+        each = {method: classifier_scores(p, y.flatten().long()) for method, p in probs.items()}
         scores = {name: {method: each[method][name] for method in each} for name in each["model"]}
-    if calibrated and y.is_floating_point():
+    if found.calibrated and family.HAS_NOISE:
         lower, upper = found.interval(level)
         extras = {"coverage": (lower <= y) & (y <= upper), "width": upper - lower}
-    elif calibrated:
+    elif found.calibrated:
         sets = found.sets(level)
-        extras = {"coverage": sets.gather(1, y[:, None]), "set size": sets.sum(dim=1)}
-    for name, values in extras.items() if calibrated else ():
+        true = functional.one_hot(y, sets.shape[1]) if family.HAS_CLASSES else y
+        wanted, missed = (owners.bincount(t.sum(dim=1).double()) for t in (true, true * ~sets))
+        counted = owners.bincount() > 0  # a level is about each input's share, on average
+        extras = {
+            "coverage": 1 - (missed / wanted.clamp(min=1))[counted],
+            "set size": sets.sum(dim=1),
+        }
+    for name, values in extras.items():
         scores[f"{name} at {100 * level:g}%"] = {"model": values.double().mean().item()}
     return scores
 
@@ -204,7 +229,7 @@ def _on_inliers(seen: _Seen, level: float) -> dict[str, dict[str, float]]:
 def _novelties(seen: _Seen, bank: Tensor | None, *, among: bool) -> dict[str, Tensor]:
     """Each method's score. If the rows are `among` the bank's, each is not its own neighbour."""
     found = {"model": seen.prediction.novelty}
-    if seen.outputs is not None and hasattr(seen.prediction, "probs"):
+    if seen.outputs is not None and seen.prediction._family.HAS_CLASSES:
         logits = seen.outputs.nan_to_num(0)
         if logits.shape[1] == 1:  # split evenly, so that neither class is the reference
             logits = torch.cat([-logits, logits], dim=1) / 2

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -13,15 +12,17 @@ from torch import Tensor, nn
 from rgpr._core.arguments import count
 from rgpr._core.context import evaluating
 from rgpr._core.precision import widening, working
-from rgpr._passes.data import batches, nested
+from rgpr._passes import positions
+from rgpr._passes.data import batches
 from rgpr._passes.data.nested import Inputs
-from rgpr._passes.data.seen import Seen, not_held_out
+from rgpr._passes.data.seen import Seen
 from rgpr._passes.network.tracing import trace
 from rgpr._passes.record import Pass
 from rgpr._passes.screening import screened
 from rgpr._passes.taps.plan import choose_taps
 from rgpr._passes.taps.views import Activations
 from rgpr.decisions import conformal
+from rgpr.likelihoods import declared
 from rgpr.likelihoods.outputs import Gaussian
 from rgpr.novelty.radial import Radial
 from rgpr.posteriors.laplace.last_layer import LastLayerLaplace
@@ -29,23 +30,26 @@ from rgpr.posteriors.one_pass import OnePassMethod
 from rgpr.posteriors.point import PointEstimate
 from rgpr.posteriors.temperature import TemperatureScaling
 from rgpr.residual.model import RGPR
+from rgpr.splitting import FEWEST_ROWS, Splits, require_enough
 from rgpr.statistics.term import Goal, Term
 
-Examples = Iterator[tuple[Inputs, Tensor]]
-FEWEST_ROWS = conformal.FEWEST_ROWS + 5  # for validation: to calibrate, and to tune
+Keep = Callable[[int, Activations], Tensor]
+_MOST_OUTPUTS = 25_000  # of a row or a position. A vocabulary has more, and would take many GB.
 _KRONECKER = 4096  # features or outputs, up to which their factors are decomposed
 _GOAL = Goal("nll", 0.0, nll_tolerance=0.01)
 
 
 def fit(
     network: nn.Module,
-    train: batches.Data,
-    validation: batches.Data,
-    likelihood: str = "classification",
+    train: batches.Data | None = None,
+    validation: batches.Data | None = None,
+    likelihood: str | None = "auto",
     *,
     layers: Sequence[str] | None = None,
     seed: int = 0,
     copy: bool = True,
+    classes: Sequence[str] | None = None,
+    ignore_index: int = -100,
 ) -> RGPR:
     """A tuned and calibrated RGPR with radial taps, this project's extension of the paper.
 
@@ -54,15 +58,28 @@ def fit(
     from the validation data. No outliers are needed, and the network is left as it was.
 
     Args:
-        network: A trained network that returns logits or regression outputs.
-        train: Its training data, with targets. They pass through it once.
-        validation: Data with targets that it was not trained on. Half of the rows tune the model,
-            and the other half calibrate it. The least is 24, and 2,000 are plenty.
-        likelihood: "classification" or "regression".
+        network: A trained network that returns logits or regression outputs, for each input or
+            at each of its positions; or an encoder.
+        train: Data like those that it was trained on, which pass through it once. Without them,
+            five of every eight validation rows take their place.
+        validation: Data that it was not trained on. Half of the rows tune the model, and the other
+            half calibrate it. The least is 24, or 64 without `train`, and 2,000 are plenty.
+            Without targets there are novelty and p-values, but no sets or intervals.
+        likelihood: "classification", "regression", "multilabel", or None for an encoder. "auto" is
+            the first, unless a model from `transformers` has another `problem_type`.
         layers: The taps, as for `RGPR`.
         seed: Decides which validation rows do which.
         copy: The model keeps a frozen copy of the network. With False it shares the weights
             instead, to save their memory, and refuses to predict once they have changed.
+        classes: Their names, in the order of the logits. Targets may then be those names. By
+            default they are the data set's `classes`, or else the network's `config.id2label`.
+        ignore_index: The label of rows or positions that are to be left out.
+
+    Returns:
+        The model, whose `predict` gives probabilities, novelty and decisions.
+
+    Raises:
+        ValueError: If there are too few validation rows, or they are training rows.
 
     Examples:
         >>> model = rgpr.fit(network, train, validation)
@@ -72,68 +89,93 @@ def fit(
         >>> (prediction.p_value <= 0.05).tolist()  # which to reject
         [False, True]
     """
-    plain, seed = PointEstimate(network, likelihood), count("seed", seed, minimum=0)
-    layers, plain._copies = RGPR(plain, layers).layers, copy
+    plain = _plain(network, likelihood, copy, ignore_index)
+    layers, generator = (
+        RGPR(plain, layers).layers,
+        torch.Generator().manual_seed(count("seed", seed, 0)),
+    )
     with evaluating("Fitting"):
-        plain._fix_networks()
-        examples, rows = plain.examples(train), Seen()
-        first = [next(examples)]  # a mistake in either set shows before the long pass
-        held_out = _enough(plain.examples(validation), same=validation is train)
-        base = _base(plain, first[0][0])
-        term = Radial(choose_taps(base.network, first[0][0], layers), base._family)
+        data = Splits(plain, train, validation, classes)
+        base, rows, held_out = _base(plain, data), Seen(), list[Pass]()
+        term = Radial(choose_taps(base.network, data.first, layers, base._schema), base._family)
+        model = RGPR(base, layers, taps="radial")
+        run = partial(_run, base, term, torch.Generator().manual_seed(seed))
 
         # Update the statistics on the training passes, and finalize them.
         curvature = base._statistic()
-        for x, y in screened(chain([first.pop()], examples), term.plan, rows):
-            seen = _run(base, term, term.observe, x, y)
-            base._reader.finite(seen.outputs)
+        training = data.training(lambda x, y: held_out.append(_widely(run, term, x, y)), seed)
+        for x, y in screened(training, term.plan, rows):
+            seen = run(term.observe, x, y)
             curvature.update(seen)
             term.update(seen)
         base._finalize(curvature)
-        model = RGPR(base, layers, taps="radial")._finalize(term, rows)
+        model._finalize(term, rows)
 
         # Tune on some validation rows.
-        passes = (_run_widely(base, term, x, y) for x, y in rows.new(held_out))
-        tuning, calibration = _halves(Pass.joined(passes), seed)
+        held_out += (_widely(run, term, x, y) for x, y in data.held_out(rows))
+        tuning, calibration = _halves(held_out, generator)
         base._tune_on(tuning)
         measured = model._measures(term, partial(_through, base, tuning))
         model._tune_on(model._joined([measured], tuning.targets), None, _GOAL)
 
         # Calibrate on the others.
-        found = model._prediction(lambda: model._answer_for(*_through(base, calibration)))
-        model._calibrate_on(found, calibration.known_targets)
+        found, _ = model._prediction(lambda: model._answer_for(*_through(base, calibration)))
+        model._calibrate_on(found, calibration.targets, calibration.known_owners)
     return model
 
 
-def _base(plain: PointEstimate, x: Inputs) -> OnePassMethod:
-    """Last-layer Laplace if the network ends in a linear layer, and else the best without it."""
-    network, traced = plain.network, trace(plain.network, x)
-    if traced.features is None or not traced.ends_linearly:
-        return (
-            plain if plain._family.HAS_NOISE else TemperatureScaling(network)._continue_from(plain)
+def _plain(network: nn.Module, likelihood: str | None, copy: bool, ignored: int) -> PointEstimate:
+    """The frozen network alone, which reads the data."""
+    plain = PointEstimate(network, declared(network) if likelihood == "auto" else likelihood)
+    plain._copies, plain._takes_positions = copy, True
+    plain._schema.ignore_index = count("ignore_index", ignored, minimum=-(2**63))
+    plain._fix_networks()
+    return plain
+
+
+def _base(plain: PointEstimate, data: Splits) -> OnePassMethod:
+    """Last-layer Laplace if the network and the data allow it, and else the best without it."""
+    network, family, traced = plain.network, plain._family, trace(plain.network, data.first)
+    if (plain._schema.outputs or 0) > _MOST_OUTPUTS:
+        raise ValueError(
+            f"The network has {plain._schema.outputs:,} outputs, and rgpr.fit is limited to "
+            f"{_MOST_OUTPUTS:,}. For a language model, pass its encoder with likelihood=None."
         )
+    if not data.tunable or (family.HAS_NOISE and not data.labelled):
+        return plain
+    if traced.features is None or not traced.ends_linearly or plain._schema.class_axis:
+        base = plain if family.HAS_NOISE else TemperatureScaling(network, plain.likelihood)
+        return base._continue_from(plain)
     size = max(network.get_submodule(traced.features.module).weight.shape)  # type: ignore[arg-type]
     structure = "kron" if size <= _KRONECKER else "diag"
-    base = LastLayerLaplace(network, plain.likelihood, structure=structure)._continue_from(plain)
-    base._read_features_at(traced.features, in_units=True)
-    return base
+    laplace = LastLayerLaplace(network, plain.likelihood, structure=structure)._continue_from(plain)
+    laplace._read_features_at(traced.features, in_units=True)
+    return laplace
 
 
 def _run(
-    base: OnePassMethod,
-    term: Term,
-    keep: Callable[[int, Activations], Tensor],
-    x: Inputs,
-    y: Tensor,
+    base: OnePassMethod, term: Term, generator: torch.Generator, keep: Keep, x: Inputs, y: Tensor
 ) -> Pass:
-    """One pass of the network, for both the base and the term."""
-    seen, taps = term.reader.during(partial(base._run, targets=y), x, base.network, keep)
-    return replace(seen, taps=taps, predicted=base._family.predicted(seen.outputs))
+    """One pass of the network, for both the base and the term. Of positions it keeps a sample."""
+    seen, taps = term.reader.during(
+        partial(base._run, targets=batches.given(y)), x, base.network, keep
+    )
+    taps = {name: positions.as_rows(tap, seen.grid) for name, tap in taps.items()}
+    base._reader.finite(seen.outputs)
+    seen = replace(seen, taps=taps, predicted=base._family.predicted(seen.outputs))
+    if seen.grid is None:
+        return replace(seen, owners=torch.arange(len(x)))
+    real = positions.valid(term.plan.padding, x, seen.grid)
+    rows, owners = positions.sample(real, seen.targets, base._schema.ignore_index, generator)
+    targets = None if seen.targets is None else seen.targets.flatten()
+    return replace(replace(seen, targets=targets)[rows], owners=owners)
 
 
-def _run_widely(base: OnePassMethod, term: Term, x: Inputs, y: Tensor) -> Pass:
-    run = partial(_run, base, term, term.keep, x, y)
-    return widening(run, lambda seen: torch.stack([t.sum().cpu() for t in seen.taps.values()]))[0]
+def _widely(run: Callable[[Keep, Inputs, Tensor], Pass], term: Term, x: Inputs, y: Tensor) -> Pass:
+    """A held-out pass, in float64 if float32 overflows."""
+    compute = partial(run, term.keep, x, y)
+    found, _ = widening(compute, lambda seen: torch.stack([t.sum() for t in seen.taps.values()]))
+    return Pass.joined([found])
 
 
 def _through(base: OnePassMethod, seen: Pass) -> tuple[Gaussian, Pass]:
@@ -143,22 +185,14 @@ def _through(base: OnePassMethod, seen: Pass) -> tuple[Gaussian, Pass]:
     return outputs, replace(seen, outputs=outputs.mean, taps=taps)
 
 
-def _enough(validation: Examples, *, same: bool) -> Examples:
-    """Refuse too few rows at once, and the training data, which random crops could disguise."""
-    if same:
-        raise not_held_out(1.0)
-    first = nested.first_rows(validation, FEWEST_ROWS)
-    if (size := sum(len(y) for _, y in first)) < FEWEST_ROWS:
-        raise ValueError(
-            f"rgpr.fit needs at least {FEWEST_ROWS} validation rows, and got {size}. With fewer, "
-            "no input could be rejected at 5 %. A few hundred are better."
-        )
-    return chain(first, validation)
-
-
-def _halves(rows: Pass, seed: int) -> tuple[Pass, Pass]:
-    """The rows that tune, and those that calibrate. Of few rows, the second get more than half."""
-    size = len(rows.outputs)
-    order = torch.randperm(size, generator=torch.Generator().manual_seed(seed))
-    first, second = order.tensor_split([size - max(size // 2, conformal.FEWEST_ROWS)])
-    return rows[first], rows[second]
+def _halves(passes: list[Pass], generator: torch.Generator) -> tuple[Pass, Pass]:
+    """The inputs that tune, and those that calibrate. Of few, the second get more than half."""
+    numbered = [each.known_owners + 2**32 * i for i, each in enumerate(passes)]
+    inputs, owners = torch.cat(numbered).unique(return_inverse=True)
+    require_enough(len(inputs), FEWEST_ROWS)
+    rows, order = (
+        replace(Pass.joined(passes), owners=owners),
+        torch.randperm(len(inputs), generator=generator),
+    )
+    tunes = torch.isin(owners, order[: len(inputs) - max(len(inputs) // 2, conformal.FEWEST_ROWS)])
+    return rows[tunes.nonzero()[:, 0]], rows[(~tunes).nonzero()[:, 0]]

@@ -9,7 +9,6 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -20,11 +19,13 @@ from rgpr._core.arguments import choice, count, warn
 from rgpr._core.constants import Constants
 from rgpr._core.context import evaluating
 from rgpr._core.precision import result, widening
+from rgpr._passes import positions
 from rgpr._passes.data import batches, nested
 from rgpr._passes.data.nested import Inputs
 from rgpr._passes.data.seen import Seen
 from rgpr._passes.network.fingerprint import Fingerprint
 from rgpr._passes.network.running import require_finite_weights
+from rgpr._passes.positions import Grid
 from rgpr._passes.reader import NetworkReader
 from rgpr._storage import file
 from rgpr.answer import Answer
@@ -44,7 +45,7 @@ _REVISIONS = itertools.count(1)
 class Model(ABC):
     """The interface of base methods and of RGPR. Each only has to give an `Answer` for a batch."""
 
-    likelihood: str
+    likelihood: str | None
     single_pass: bool = False
     thread_safe: bool = False
     # The attributes that `save` stores. Their names are part of the file format.
@@ -62,6 +63,11 @@ class Model(ABC):
         """The class and its settings."""
         settings = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._ARGUMENTS)
         return f"{type(self).__name__}({settings})"
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The names of the classes or labels, in the order of the logits, if they are known."""
+        return self._reader.schema.classes
 
     def predict(
         self,
@@ -98,9 +104,11 @@ class Model(ABC):
                 if recording and any(t.requires_grad for t in nested.named(batch).values()):
                     warn(f"The inputs require a gradient, but {_NO_GRADIENT}; else detach them.")
                 empty = not len(batch)
-                yield from reader.accepted(reader.stand_in(batch) if empty else batch)
+                yield reader.stand_in(batch) if empty else batch
 
-        found = self._predict_batches(read(), link, samples, seed)
+        with evaluating("Predicting"):
+            parts = self._predict_batches(reader.accepted(read()), link, samples, seed)
+            found = joined([self._shaped(part, batch, grid) for batch, part, grid in parts])
         return found[:0] if empty else found
 
     def calibrate(
@@ -112,8 +120,9 @@ class Model(ABC):
         last: any later change of the model undoes it. A base method alone gets no p-values.
 
         Args:
-            held_out: Inliers with targets, which no training, fitting or tuning has seen. A level
-                of 90 % needs 9 rows and a p-value 19, and 1,000 make them exact to about a point.
+            held_out: Inliers which no training, fitting or tuning has seen. Without targets they
+                give p-values alone. A level of 90 % needs 9 rows and a p-value 19, and 1,000 make
+                them exact to about a point.
             link: The one with which `predict` is to give decisions.
             samples: Likewise.
 
@@ -126,8 +135,8 @@ class Model(ABC):
         self._require_ready("calibrate()")
         with self._updating("Calibrating", revised=False) as draft:
             draft._fix_networks()
-            found, targets = draft._predict_examples(draft._held_out(held_out), link, samples)
-            draft._calibrate_on(found, targets, link, samples)
+            examples = draft._held_out(held_out, optional=True)
+            draft._calibrate_on(*draft._predict_examples(examples, link, samples), link, samples)
         return self
 
     def distance(self, x: batches.Data) -> Tensor:
@@ -154,7 +163,7 @@ class Model(ABC):
             slim, network, device = self._for_export()
             scores, ranks = self._decisions(self._drawing("probit", None)), None
             if not isinstance(scores, str) and "novelty" in scores:
-                ranks = Conformal({"novelty": scores["novelty"]})
+                ranks = Conformal({n: scores[n] for n in ("inputs", "novelty", "novelty_tail")})
             noise = Constants({} if self.noise_std is None else {"noise": self.noise_std})
             slim._calibration = slim._seen = None
             return ExportedModel(partial(slim._module_outputs, ranks, noise), network, device)
@@ -219,45 +228,88 @@ class Model(ABC):
     # Predicting
 
     def _predict_batches(
-        self,
-        inputs: Iterable[Inputs],
-        link: str = "probit",
-        samples: int | None = None,
-        seed: int = 0,
-    ) -> Prediction:
-        """`predict`, for batches that the reader has accepted."""
+        self, inputs: Iterable[Inputs], link: str, samples: int | None, seed: int
+    ) -> Iterator[tuple[Inputs, Prediction, Grid | None]]:
+        """Each accepted batch, its prediction with a row for every position, and their grid."""
         sampling = choice("link", link, ("probit", "mc")) == "mc"
         samples = None if samples is None else count("samples", samples)
         seed = count("seed", seed, minimum=0)
         generator = torch.Generator().manual_seed(seed) if sampling else None
-        with nullcontext() if self.thread_safe else _ONE_AT_A_TIME, evaluating("Predicting"):
-            answers = (partial(self._answer, self._reader.sent(x), samples, seed) for x in inputs)
-            parts = [self._prediction(answer, samples, generator) for answer in answers]
-            scores = self._decisions(self._drawing(link, samples))
-            return replace(joined(parts), _calibration=scores)
+        scores = self._decisions(self._drawing(link, samples))
+        for x in inputs:
+            with nullcontext() if self.thread_safe else _ONE_AT_A_TIME:
+                answer = partial(self._answer, self._reader.sent(x), samples, seed)
+                found = self._prediction(answer, scores, samples, generator)
+            yield x, *found
 
     def _predict_examples(
         self,
         examples: Iterable[tuple[Inputs, Tensor]],
         link: str = "probit",
         samples: int | None = None,
-    ) -> tuple[Prediction, Tensor]:
-        """The prediction and the targets, from one reading, so that a loader may shuffle."""
-        targets = []
+        also: Callable[[Inputs, Tensor | slice], None] = lambda x, rows: None,
+    ) -> tuple[Prediction, Tensor | None, Tensor]:
+        """The prediction, any targets, and each row's input, from one reading of the examples.
 
-        def inputs() -> Iterator[Inputs]:
-            for x, y in examples:
-                targets.append(y)
-                yield x
+        Of outputs at many positions it is a sample. `also` gets each batch, and the rows drawn.
+        """
+        parts, targets, owners = [], [], []
+        inputs, generator = 0, torch.Generator().manual_seed(0)
+        latest: list[Tensor] = []
 
-        return self._predict_batches(inputs(), link, samples), torch.cat(targets)
+        def batch(example: tuple[Inputs, Tensor]) -> Inputs:
+            latest.append(example[1])
+            return example[0]
+
+        with evaluating("Predicting"):
+            for x, part, grid in self._predict_batches(map(batch, examples), link, samples, 0):
+                rows, own, y = self._counted(x, batches.given(latest.pop()), grid, generator)
+                also(x, rows)
+                parts.append(part._mapped(lambda t, rows=rows: t[rows], _information=()))  # type: ignore[misc]
+                targets += [] if y is None else [y]
+                owners.append(own + inputs)
+                inputs += len(x)
+        return joined(parts), torch.cat(targets) if targets else None, torch.cat(owners)
+
+    def _counted(
+        self, x: Inputs, targets: Tensor | None, grid: Grid | None, generator: torch.Generator
+    ) -> tuple[Tensor | slice, Tensor, Tensor | None]:
+        """The rows of a batch that count, the input of each, and their targets."""
+        if grid is None:
+            return slice(None), torch.arange(len(x)), targets
+        ignored = self._reader.schema.ignore_index
+        rows, owners = positions.sample(self._valid(x, grid), targets, ignored, generator)
+        return rows, owners, None if targets is None else targets.flatten()[rows]
+
+    def _valid(self, x: Inputs, grid: Grid) -> Tensor:
+        """Which positions are not padding. Only RGPR has measured how that is marked."""
+        return positions.valid([], x, grid)
+
+    def _arranged(self, column: Tensor, grid: Grid | None) -> Tensor:
+        """A column, (rows,) or (rows, outputs), in the shape of the network's own outputs."""
+        shape = self._reader.schema.output_shape
+        if shape is None:
+            return column
+        if grid is not None:
+            return column.reshape(*grid, *column.shape[1:])
+        if column.ndim == 2:
+            return column.reshape(-1, *shape)
+        return column.reshape(-1, *[1] * (len(shape) - 1)).expand(-1, *shape[:-1])
+
+    def _shaped(self, found: Prediction, x: Inputs, grid: Grid | None) -> Prediction:
+        if self._reader.schema.output_shape is None:
+            return found
+        noise, arranged = found._noise_std, partial(self._arranged, grid=grid)
+        noise = None if noise is None else arranged(noise[None])[0]
+        return found._mapped(arranged, _noise_std=noise, _valid=grid and self._valid(x, grid))
 
     def _prediction(
         self,
         compute: Callable[[], Answer],
+        scores: Conformal | str = UNCALIBRATED,
         samples: int | None = None,
         generator: torch.Generator | None = None,
-    ) -> Prediction:
+    ) -> tuple[Prediction, Grid | None]:
         """For one batch. If its answer overflows, that is computed again in float64."""
         answer, finite = widening(compute, lambda a: a.outputs.mean + a.variance)
         for network in () if finite else self._reader.networks:
@@ -270,6 +322,12 @@ class Model(ABC):
         each, shown = answer.by_tap or (zeros[:, :0], {})
         rest = torch.cat([residual, result(each)], dim=1).nan_to_num(torch.inf, torch.inf)
         residual, *by_tap = rest.T.contiguous()
+        grid, schema = answer.outputs._grid, self._reader.schema
+        if schema.outputs not in (None, found["mean"].shape[1]):
+            raise ValueError(
+                f"The network gives {found['mean'].shape[1]} outputs for these inputs, and gave "
+                f"{schema.outputs} before. Pass inputs of the shape that the model was fitted on."
+            )
         return Prediction(
             found["mean"].contiguous(),
             found["variance"].contiguous(),
@@ -278,8 +336,11 @@ class Model(ABC):
             noise,
             {name: by_tap[column] for name, column in shown.items()},
             found.get("novelty"),
-            _information=(Information(self._family, answer.outputs, added, noise),),
-        )
+            scores,
+            (Information(self._family, answer.outputs, added, noise, grid),),
+            _family=self._family,
+            _classes=schema.classes,
+        ), grid
 
     def _module_outputs(
         self, ranks: Conformal | None, fixed: Constants, x: Inputs
@@ -288,7 +349,8 @@ class Model(ABC):
         answer = self._answer(self._reader.cast(x), None, 0)
         noise = fixed.like("noise", answer.variance) if "noise" in fixed else None
         found = answer.columns(self._family, noise, torch.finfo(answer.variance.dtype).max)
-        return found if ranks is None else found | {"p_value": ranks.p_values(found["novelty"])}
+        found |= {} if ranks is None else {"p_value": ranks.p_values(found["novelty"])}
+        return {name: self._arranged(each, answer.outputs._grid) for name, each in found.items()}
 
     # Decisions
 
@@ -296,25 +358,37 @@ class Model(ABC):
         """Those that the model and its parts were fitted on."""
         return [] if self._seen is None else [self._seen]
 
-    def _held_out(self, data: batches.Data) -> Iterator[tuple[Inputs, Tensor]]:
+    def _held_out(
+        self, data: batches.Data, *, optional: bool = False
+    ) -> Iterator[tuple[Inputs, Tensor]]:
         """Checked examples from which to take levels or a noise. They must not be training rows."""
-        examples = self._reader.examples(data)
+        examples = self._reader.examples(data, optional=optional)
         for seen in self._training_rows():
             examples = seen.new(examples)
         return examples
 
     def _calibrate_on(
-        self, found: Prediction, targets: Tensor, link: str = "probit", samples: int | None = None
+        self,
+        found: Prediction,
+        targets: Tensor | None,
+        owners: Tensor,
+        link: str = "probit",
+        samples: int | None = None,
     ) -> None:
-        """`calibrate`, given the prediction for the held-out rows."""
-        variance = found.variance + (found.noise_std.square() if self._family.HAS_NOISE else 0)
-        scores = self._family.nonconformity(targets, found.mean, variance, found._probs)
-        self._calibration = Conformal.of(scores, found.novelty if self._DETECTS else None)
+        """`calibrate`, given the prediction for the held-out rows, and the input of each."""
+        scores = {"novelty": (found.novelty, owners)} if self._DETECTS else {}
+        if targets is not None:
+            variance = found.variance + (found.noise_std.square() if self._family.HAS_NOISE else 0)
+            values, rows = self._family.nonconformity(targets, found.mean, variance, found._probs)
+            scores |= {"nonconformity": (values, owners[rows])} if len(rows) else {}
+        if not scores:
+            raise ValueError("A base method alone has no p-values, so calibrate() needs targets.")
+        self._calibration = Conformal.of(scores, len(owners.unique()))
         self._calibrated_at, self._calibrated_for = self._settings(), self._drawing(link, samples)
 
     def _drawing(self, link: str, samples: int | None) -> list[Any]:
         """These two arguments of `predict`, as far as they change the scores."""
-        link = "probit" if self._family.HAS_NOISE else link
+        link = link if self._family.HAS_LOGITS else "probit"
         drawn = samples is not None and (link == "mc" or not self.single_pass)
         return [link, count("samples", samples) if drawn else None]
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from rgpr._core.precision import double
+from rgpr._core.precision import double, surely_finite
+from rgpr._passes import positions
 from rgpr._passes.data import batches, nested
 from rgpr._passes.data.nested import Inputs, Nested
 from rgpr._passes.data.schema import Schema
 from rgpr._passes.network.frozen import placement
-from rgpr._passes.network.measuring import require_independent_rows
+from rgpr._passes.network.measuring import inputs_with_gaps, require_independent_rows
 from rgpr._passes.network.running import forward, on_few_rows, require_finite_weights
 from rgpr._passes.network.tracing import Trace, trace
 
@@ -31,8 +33,14 @@ class NetworkReader(NamedTuple):
 
     def inputs(self, data: batches.Data, batch_size: int = batches.BATCH_SIZE) -> Iterator[Inputs]:
         """Checked batches of inputs."""
-        for x in batches.inputs(data, batch_size, self.schema):
-            yield from self.accepted(x)
+        return self.accepted(batches.inputs(data, batch_size, self.schema))
+
+    def accepted(self, inputs: Iterable[Inputs]) -> Iterator[Inputs]:
+        """The same, given the batches."""
+        rows = 0
+        for x in inputs:
+            yield from self._pieces(self._checked(x, rows))
+            rows += len(x)
 
     def examples(
         self,
@@ -40,19 +48,27 @@ class NetworkReader(NamedTuple):
         batch_size: int = batches.BATCH_SIZE,
         *,
         shuffle: torch.Generator | None = None,
+        optional: bool = False,
     ) -> Iterator[tuple[Inputs, Tensor]]:
-        """Checked batches: labels as (n,) integers, or targets as float64 (n, outputs)."""
-        rows = 0
-        for batch, y in batches.examples(data, batch_size, self.schema, shuffle=shuffle):
-            parts = list(self.accepted(batch))
-            targets = self.schema.family.targets(y, self.schema.outputs, rows)
-            yield from zip(parts, targets.split([len(x) for x in parts]), strict=True)
-            rows += len(batch)
+        """Checked batches with targets, as the likelihood has them. See `batches.examples`."""
+        rows, counted, labelled = 0, 0, set()
 
-    def accepted(self, x: Inputs) -> Iterator[Inputs]:
-        """A checked batch, or its single rows if the network takes only one at a time."""
-        x = self._checked(x)
-        return nested.split(x, 1) if self.schema.one_row else iter([x])
+        def meet(x: Inputs) -> None:
+            if len(x) and not self.schema.shapes:
+                self._checked(x[:batch_size], 0)
+
+        options: dict[str, Any] = {"shuffle": shuffle, "optional": optional, "meet": meet}
+        for x, y in batches.examples(data, batch_size, self.schema, **options):
+            x, size = self._checked(x, rows), len(x)
+            labelled.add(batches.given(y) is not None)
+            if len(labelled) > 1:
+                raise ValueError("Only some batches have targets: give them to all, or to none.")
+            x, y = self._with_targets(x, y, rows) if True in labelled else (x, y)
+            parts = list(self._pieces(x))
+            yield from zip(parts, y.split([len(each) for each in parts]), strict=True)
+            rows, counted = rows + size, counted + len(y)
+        if not counted:
+            raise ValueError(f"Every label is {self.schema.ignore_index}: pass rows that count.")
 
     def cast(self, x: Inputs) -> Inputs:
         """Integers and booleans as they are if the network takes them, and as floats otherwise."""
@@ -87,7 +103,27 @@ class NetworkReader(NamedTuple):
             )
         return values
 
-    def _checked(self, x: Inputs) -> Inputs:
+    def _with_targets(self, x: Inputs, y: Tensor, offset: int) -> tuple[Inputs, Tensor]:
+        """Rows with the label to ignore are dropped. Positions keep it, until some are drawn."""
+        schema = self.schema
+        if not schema.family.HAS_CLASSES:
+            return x, schema.family.targets(y, schema.outputs, offset)
+        y = y.cpu() if y.is_floating_point() else y.cpu().long()
+        ignored = y == schema.ignore_index
+        if schema.class_axis is not None:  # a row's least and largest label speak for the others
+            for ends in y.masked_fill(ignored, 0).reshape(len(y), -1).aminmax(dim=1):
+                schema.family.targets(ends, schema.outputs, offset)
+            return x, y.long()
+        labels = schema.family.targets(y.masked_fill(ignored, 0), schema.outputs, offset)
+        return (x[kept], labels[kept]) if not (kept := ~ignored.flatten()).all() else (x, labels)
+
+    def _pieces(self, x: Inputs) -> Iterator[Inputs]:
+        """No more rows at once than the network takes, or than their outputs leave room for."""
+        room = positions.AT_ONCE // math.prod(self.schema.output_shape or [1])
+        most = 1 if self.schema.one_row else max(1, room)
+        return iter([x]) if 0 < len(x) <= most else nested.split(x, most)
+
+    def _checked(self, x: Inputs, offset: int) -> Inputs:
         """Inspect the networks on the first batch, and hold later ones to what they can take."""
         if isinstance(x, Nested) and not self.networks:
             raise TypeError(
@@ -100,6 +136,16 @@ class NetworkReader(NamedTuple):
         x = self.cast(x)
         if not known:
             self._meet(x)
+        for name, tensor in nested.named(x).items():
+            if tensor.is_floating_point() and not (
+                surely_finite(tensor) or nested.is_flags(name, tensor)
+            ):
+                values = (
+                    tensor.nan_to_num(0, torch.inf, -torch.inf)
+                    if name in self.schema.gaps
+                    else tensor
+                )
+                batches.require_finite(values, "inputs" if name == nested.FIRST else name, offset)
         if not (self.schema.rows_compared or self.schema.one_row) and len(x) > 1:
             for network in self.networks:
                 require_independent_rows(network, x)
@@ -109,22 +155,41 @@ class NetworkReader(NamedTuple):
     def _meet(self, x: Inputs) -> None:
         schema = self.schema
         for traced in (trace(network, x) for network in self.networks):
-            if not schema.family.HAS_NOISE:
+            if schema.family.HAS_LOGITS:
                 traced.require_logits()
-            rows, size = traced.outputs.shape
-            schema.one_row |= rows == 1
+            size = self._lay_out(traced)
             if schema.outputs not in (None, size):
                 raise ValueError(
                     f"The networks have {schema.outputs} and {size} outputs: they must agree."
                 )
             schema.outputs = size
             self.inspect(traced)
+        gaps = [set(inputs_with_gaps(network, x)) for network in self.networks]
+        schema.gaps = sorted(set.intersection(*gaps)) if gaps else []
         if isinstance(x, Nested) and x.args:
             schema.whole_dict = isinstance(x.args[0], dict)
             schema.positions = len(x.args[0] if isinstance(x.args[0], tuple) else x.args)
         types = {name: str(t.dtype).removeprefix("torch.") for name, t in nested.named(x).items()}
         schema.call = [x.args, x.kwargs, types] if isinstance(x, Nested) else [None, None, types]
         schema.shapes = {name: list(t.shape[1:]) for name, t in nested.named(x).items()}
+
+    def _lay_out(self, traced: Trace) -> int:
+        """Note how the outputs are arranged, and return how many a row of a `Pass` has."""
+        schema, family, (rows, size) = self.schema, self.schema.family, traced.outputs.shape
+        schema.one_row |= rows == 1
+        schema.masks_classes = family.HAS_CLASSES and not traced.ends_linearly
+        if (axis := traced.class_axis) is None:
+            return size
+        if not (family.HAS_NOISE or family.HAS_CLASSES):
+            raise ValueError(
+                f"The network returned shape {traced.shape}, but only classification and "
+                "regression can have positions. It must return (rows, outputs): pool its output."
+            )
+        schema.output_shape, schema.class_axis = (
+            list(traced.shape[1:]),
+            None if family.HAS_NOISE else axis,
+        )
+        return size if family.HAS_NOISE else traced.shape[axis]
 
     def _require_possible(self, x: Inputs, name: str, shape: list[int]) -> None:
         """Any axis but the rows may change, if the network takes that."""

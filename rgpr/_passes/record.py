@@ -19,12 +19,20 @@ class Pass:
     taps: dict[str, Tensor] = field(default_factory=dict)  # what is kept of each, such as a summary
     predicted: Tensor | None = None  # (n,): each row's class, if there are classes
     targets: Tensor | None = None
+    owners: Tensor | None = None  # (n,): the input that each row belongs to
+    grid: tuple[int, ...] | None = None  # while the rows are all positions of a batch: their shape
 
     @property
     def known_targets(self) -> Tensor:
         """The targets of a pass that has them."""
         assert self.targets is not None
         return self.targets
+
+    @property
+    def known_owners(self) -> Tensor:
+        """The inputs of a pass that has them."""
+        assert self.owners is not None
+        return self.owners
 
     def __getitem__(self, rows: Tensor) -> Pass:
         """Some of the rows."""
@@ -41,6 +49,6 @@ def _combined(passes: list[Pass], combine: Callable[[list[Tensor]], Tensor]) -> 
     def of(values: list[Any]) -> Any:
         if isinstance(values[0], dict):
             return {name: of([each[name] for each in values]) for name in values[0]}
-        return None if values[0] is None else combine(values)
+        return combine(values) if isinstance(values[0], Tensor) else None
 
     return Pass(**of([vars(each) for each in passes]))

@@ -103,9 +103,9 @@ def _without_wild(batches: Iterator[_Batch]) -> Examples:
     held = Counter(label for batch in waiting for label in _labels(batch.y))
     rare = torch.tensor([label for label in held if held[label] > labels[label]])
     for batch in waiting:
-        if (own := torch.isin(batch.y, rare)).any():
+        if len(rare) and (own := torch.isin(batch.y, rare)).any():
             yield batch.rows(own)[:2]
 
 
 def _labels(y: Tensor) -> list[int]:
-    return [] if y.is_floating_point() else y.tolist()
+    return y.tolist() if y.ndim == 1 and not y.is_floating_point() else []

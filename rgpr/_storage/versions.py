@@ -57,7 +57,11 @@ def _from_2(name: str, state: State, networks: Sequence[nn.Module]) -> State:
     state = state | {"_calibrated_for": None, "_evidence": False, "_merged": False}
     state["_holds_rows"] = name in ("BNO", "SVGP", "ConvGP", "GPDNN")
     if (old := state["_calibration"]) is not None:
-        scores = {key.replace("misfit", "nonconformity"): each for key, each in old.items()}
+        size = len(old["misfit"])
+        scores = {"inputs": torch.tensor(float(size), dtype=torch.float64)}
+        for key, each in old.items():  # each input had one score
+            kind = key.replace("misfit", "nonconformity")
+            scores |= {kind: each, f"{kind}_tail": torch.arange(size, -1, -1).double()}
         state["_calibration"] = Constants(scores)
     if name == "RGPR":
         return state | {"term": _term(state)}

@@ -14,7 +14,6 @@ from rgpr._passes.data.nested import FIRST, Inputs
 from rgpr.gp.inducing import groups
 from rgpr.gp.layer import GPLayer, rbf
 from rgpr.gp.variational import Marginals, VariationalMethod, spread
-from rgpr.likelihoods import LIKELIHOODS
 
 
 class SVGP(VariationalMethod):
@@ -41,7 +40,7 @@ class SVGP(VariationalMethod):
             raise TypeError(
                 f"{type(self).__name__} takes no network. For a GP on one, use SVDKL, GPDNN or BNO."
             )
-        self.likelihood = choice("likelihood", likelihood, LIKELIHOODS)
+        self.likelihood = choice("likelihood", likelihood, self._LIKELIHOODS)
         self.inducing_points = count("inducing_points", inducing_points)
         self._given = []
         self._schema = self._new_schema()

@@ -46,6 +46,7 @@ class VariationalMethod(BaseMethod):
 
     single_pass = thread_safe = True
     _LEARNS = True
+    _LIKELIHOODS: ClassVar[tuple[str, ...]] = ("classification", "regression")
     _STEPS: ClassVar[int] = 1000  # that `fit` takes by default
     _STATE = (*BaseMethod._STATE, "_layout", "_holds_rows")
     _holds_rows = False  # as the inducing points in files of versions 1 and 2 do

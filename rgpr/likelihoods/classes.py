@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -21,15 +20,12 @@ _DRAWS = 1000  # for the mutual information
 class Classes(Likelihood):
     """The outputs are logits, and a target is a class number."""
 
-    HAS_NOISE, OBJECTIVES = False, ("entropy", "nll", "ood")
+    HAS_LOGITS = HAS_CLASSES = True
+    OBJECTIVES = ("entropy", "nll", "ood")
 
     def targets(self, values: Tensor, outputs: int | None, offset: int) -> Tensor:
         """As (n,) integers."""
         return class_labels(values.cpu(), outputs and max(2, outputs), offset)
-
-    def could_be_targets(self, shape: Sequence[int], outputs: int | None) -> bool:
-        """One number for each row."""
-        return tuple(shape[1:]) in ((), (1,))
 
     def predicted(self, outputs: Tensor) -> Tensor:
         """The largest logit decides."""
@@ -55,10 +51,10 @@ class Classes(Likelihood):
 
     def nonconformity(
         self, targets: Tensor, mean: Tensor, variance: Tensor, probs: Tensor | None
-    ) -> Tensor:
+    ) -> tuple[Tensor, Tensor]:
         """Minus the true class's probability, which is exact near both 0 and 1."""
         assert probs is not None
-        return -probs.gather(1, targets[:, None])[:, 0]
+        return -probs.gather(1, targets[:, None])[:, 0], torch.arange(len(targets))
 
     def information(self, outputs: Outputs, added: Tensor, noise: Tensor | None) -> Tensor:
         """The entropy of the mean probabilities, less the mean of their entropies."""
@@ -89,10 +85,6 @@ class Classes(Likelihood):
         """The spread of the logits."""
         return class_logits(mean).std(dim=1, keepdim=True)
 
-    def slight(self, variance: Tensor) -> float:
-        """It shrinks the logits by 2 %."""
-        return 0.1
-
     def drawn_gradient(self, d: Tensor, q: Tensor, random: np.random.RandomState) -> Tensor:
         """The probabilities less a one-hot label."""
         uniform = torch.from_numpy(random.random_sample((len(q), 1))).to(q)
@@ -118,7 +110,8 @@ def class_labels(labels: Tensor, classes: int | None, offset: int = 0) -> Tensor
     if labels.ndim == 0 or labels.numel() != len(labels):
         raise ValueError(
             f"Labels must be one class number per row, not of shape {tuple(labels.shape)}. Use "
-            "argmax on one-hot labels, or likelihood='regression' for real-valued targets."
+            "argmax on one-hot labels, likelihood='multilabel' if several can apply, or "
+            "likelihood='regression' for real-valued targets."
         )
     labels = labels.flatten()
     whole = labels.long()

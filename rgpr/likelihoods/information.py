@@ -21,18 +21,25 @@ class Information:
         outputs: The base method's.
         added: The residual variance, (n, 1) or (n, outputs).
         noise: Of a regression.
+        grid: The shape of the result, if the rows are positions.
     """
 
     def __init__(
-        self, family: Likelihood, outputs: Outputs, added: Tensor, noise: Tensor | None
+        self,
+        family: Likelihood,
+        outputs: Outputs,
+        added: Tensor,
+        noise: Tensor | None,
+        grid: tuple[int, ...] | None = None,
     ) -> None:
+        self._grid = grid
         kept, size = compact(outputs)
         self._known: Tensor | Callable[[], Tensor] = partial(family.information, kept, added, noise)
-        if size > _KEPT and (noise is not None or not family.HAS_NOISE):
+        if size > _KEPT and (noise is not None or family.HAS_LOGITS):
             self.value()
 
     def value(self) -> Tensor:
         """In nats, (n,)."""
         known = self._known
         self._known = known = known if isinstance(known, Tensor) else known()
-        return known
+        return known if self._grid is None else known.reshape(self._grid)

@@ -15,11 +15,11 @@ from rgpr.likelihoods.outputs import Outputs, covariances
 class Numbers(Likelihood):
     """Each output is the mean of one target."""
 
-    HAS_NOISE, OBJECTIVES = True, ("nll",)
+    HAS_NOISE = True
 
     def targets(self, values: Tensor, outputs: int | None, offset: int) -> Tensor:
         """As float64 (n, outputs)."""
-        if values.ndim > 2 or (outputs and values.numel() != len(values) * outputs):
+        if outputs and values.numel() != len(values) * outputs:
             raise ValueError(
                 f"Targets of shape {tuple(values.shape)} do not match the network's {outputs} "
                 f"outputs: pass shape (rows, {outputs})."
@@ -30,21 +30,15 @@ class Numbers(Likelihood):
         """One number for each row and output."""
         return len(shape) == 1 or (len(shape) == 2 and outputs in (None, shape[1]))
 
-    def predicted(self, outputs: Tensor) -> None:
-        """There are no classes."""
-
-    def probs(self, *_: object) -> None:
-        """There are none."""
-
     def doubt(self, probs: Tensor | None, variance: Tensor, noise: Tensor | None) -> Tensor | None:
         """The variance over the noise's, once that is known."""
         return None if noise is None else (variance / noise.square()).mean(dim=1)
 
     def nonconformity(
         self, targets: Tensor, mean: Tensor, variance: Tensor, probs: Tensor | None
-    ) -> Tensor:
+    ) -> tuple[Tensor, Tensor]:
         """The error in standard deviations."""
-        return (targets - mean).abs() / variance.sqrt()
+        return (targets - mean).abs() / variance.sqrt(), torch.arange(len(targets))
 
     def information(self, outputs: Outputs, added: Tensor, noise: Tensor | None) -> Tensor:
         """½·log det(I + Σ), with Σ the outputs' covariance in units of the noise."""
@@ -56,10 +50,6 @@ class Numbers(Likelihood):
         else:
             found = (spread / noise.outer(noise) + (1 + added).diag_embed()).logdet()
         return found.nan_to_num(torch.inf, torch.inf) / 2
-
-    def moments(self, outputs: Outputs, noise: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The variance includes the noise's."""
-        return outputs.mean[None], outputs.variance + (0 if noise is None else noise.square())
 
     def nll(self, targets: Tensor, means: Tensor, variance: Tensor) -> Tensor:
         """Summed over the outputs."""

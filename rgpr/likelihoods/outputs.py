@@ -30,6 +30,8 @@ class Gaussian:
         [[1.0, 4.0]]
     """
 
+    _grid: tuple[int, ...] | None = None  # the inputs and their positions, if those are the rows
+
     def __init__(
         self, mean: Tensor, covariance: Tensor | None = None, *, basis: Tensor | None = None
     ) -> None:
@@ -114,6 +116,8 @@ class Samples:
         >>> rgpr.Samples(torch.tensor([[[0.0, 1.0]], [[2.0, 5.0]]])).mean.tolist()
         [[1.0, 3.0]]
     """
+
+    _grid = None
 
     def __init__(self, values: Tensor) -> None:
         if values.ndim != 3:

@@ -81,7 +81,8 @@ class Cached:
 
     def check_labels(self) -> None:
         """Warn if the true classes get lower logits than the others do, beyond what chance does."""
-        assert self.targets is not None
+        if self.targets is None or not self.family.HAS_CLASSES:
+            return
         logits = class_logits(self.means.mean(dim=0))
         lead = logits.gather(1, self.targets[:, None])[:, 0] - logits.mean(dim=1)
         if len(lead) > 1 and lead.mean() < -3 * lead.std() / len(lead) ** 0.5:

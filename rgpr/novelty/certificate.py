@@ -34,7 +34,7 @@ def distances(term: Radial, reader: NetworkReader, data: batches.Data) -> Tensor
     _require_input(term, "distance()")
     fences, found = [each for each in term.sources[FENCE] if each.tap.site is None], []
     for batch in batches.inputs(data, schema=reader.schema, predicting=True):
-        for x in reader.accepted(batch) if len(batch) else [batch]:
+        for x in reader.accepted([batch]) if len(batch) else [batch]:
             inputs = term.reader.inputs(nested.mapped(x, exact))
             taps = {term.plan.taps[index].name: term.keep(index, h) for index, h in inputs}
             each = [fence(Pass(torch.empty(0), taps=taps))[0] for fence in fences]
@@ -45,8 +45,10 @@ def distances(term: Radial, reader: NetworkReader, data: batches.Data) -> Tensor
 def of(term: Radial, base: BaseMethod) -> Certificate:
     """For these radial taps on `base`, or else an error that says why there is none."""
     _require_input(term, "radius()")
-    if term.family.HAS_NOISE:
-        raise TypeError("A regression has no confidence to bound. Its error bars grow instead.")
+    if not term.family.HAS_CLASSES:
+        raise TypeError(
+            "Without exclusive classes there is no confidence to bound. Use distance()."
+        )
     if (factor := base._logit_factor()) is None:
         raise TypeError(
             f"{type(base).__name__} cannot be certified, since its logits are not one linear map "

@@ -36,6 +36,9 @@ class Detector(TapStatistic):
     """Gives one measure for each of its `ROLES`."""
 
     ROLES: ClassVar[tuple[str, ...]]
+    # At the last tap, whether it serves only if the data lack many of the network's classes, or
+    # only if they do not. None serves either way.
+    WITHOUT_CLASSES: ClassVar[bool | None] = False
 
     @classmethod
     def at(cls, place: Place) -> Self | None:

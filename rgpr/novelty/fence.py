@@ -25,7 +25,7 @@ _KEPT = 2**19  # numbers, of the examples that may turn out to be the farthest
 class Fence(Detector):
     """The distance is ‖shift + scale · summary‖, with those two as its buffers."""
 
-    ROLES = (FENCE,)
+    ROLES, WITHOUT_CLASSES = (FENCE,), None
     _farthest: _Farthest
 
     @classmethod

@@ -8,7 +8,7 @@ distances forget the size of the activations, so each d, of an input or the feat
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -19,15 +19,18 @@ from rgpr._passes.record import Pass
 from rgpr._passes.taps.plan import Plan
 from rgpr._passes.taps.views import Activations
 from rgpr.likelihoods import Likelihood
+from rgpr.likelihoods.outputs import class_logits
 from rgpr.novelty import tuning
 from rgpr.novelty.detector import DISTANCE, EVIDENCE, FENCE, Detector, Place
 from rgpr.novelty.direction import Direction, RelativeDirection
 from rgpr.novelty.fence import EDGE, Fence
+from rgpr.novelty.neighbourhood import Neighbourhood
 from rgpr.novelty.odds import Odds
 from rgpr.novelty.weak_logit import WeakLogit
 from rgpr.statistics.term import Goal, Scores, Tapped, Term, Training
 
 _LEAST_EVIDENCE = -5.0  # or large logits would make a far input look familiar
+_LACKING = 0.25  # the share of a head's classes that the data may lack
 _PER_FENCE = 20.0  # novelty, for each unit of distance beyond a fence
 
 
@@ -39,7 +42,14 @@ class Radial(Term):
         sources: For each role, the detector behind each of its measures.
     """
 
-    KINDS: tuple[type[Detector], ...] = (Direction, RelativeDirection, Fence, WeakLogit, Odds)  # type: ignore[misc]
+    KINDS: ClassVar[tuple[type[Detector], ...]] = (
+        Direction,
+        RelativeDirection,
+        Neighbourhood,
+        Fence,
+        WeakLogit,
+        Odds,
+    )
     READS_TWICE = True
 
     def __init__(self, plan: Plan, family: Likelihood) -> None:
@@ -47,6 +57,7 @@ class Radial(Term):
         names, hidden = [tap.name for tap in plan.taps], [t.name for t in plan.taps if t.site]
         self.last = "features" if "features" in names else (hidden or names[:1])[-1]
         self._places: dict[str, Place] = {}
+        self._predicted: Tensor | None = None  # while learning: in how many batches each class was
 
     def forward(self, seen: Pass) -> Scores:
         """The residual and the novelty."""
@@ -86,8 +97,8 @@ class Radial(Term):
     def observe(self, index: int, h: Activations) -> Tensor:
         """The tap's summary. The first batch also shows what kind of place it is."""
         summary, tap = self.summary(index, h), self.plan.taps[index]
-        kind = h.has_positions, tap.name == self.last, not self.family.HAS_NOISE
-        self._places.setdefault(tap.name, Place(tap, summary.shape[1], *kind))
+        kind = h.has_positions, tap.name == self.last, self.family.HAS_CLASSES
+        self._places.setdefault(tap.name, Place(tap, summary.shape[-1], *kind))
         return summary
 
     def keep(self, index: int, h: Activations) -> Tensor:
@@ -99,8 +110,28 @@ class Radial(Term):
         if not self.parts:
             wanted = (kind.at(self._places[name]) for name in seen.taps for kind in self.KINDS)
             self.parts = [each for each in wanted if each is not None]
-            self._arrange()
+        if seen.predicted is not None:
+            predicted = seen.predicted.to(seen.outputs.device)
+            counts = torch.zeros_like(class_logits(seen.outputs)[0]).index_fill(0, predicted, 1)
+            self._predicted = counts if self._predicted is None else self._predicted + counts
         super().update(seen)
+
+    def finalize(self) -> None:
+        """Keep the detectors that suit the data.
+
+        Class means and class evidence mislead if the data have only some of a head's classes, since
+        the head is just as sure of the others. A regression's features have no clusters to find.
+        """
+        seen, self._predicted = self._predicted, None
+        lacking = (
+            not self.family.HAS_NOISE if seen is None else (seen == 0).float().mean() > _LACKING
+        )
+        without = bool(lacking) and any(part.WITHOUT_CLASSES for part in self.parts)
+        self.parts = [
+            p for p in self.parts if p.tap.name != self.last or p.WITHOUT_CLASSES in (None, without)
+        ]
+        self._arrange()
+        super().finalize()
 
     def restore(self, state: dict[str, Any]) -> None:
         """Take back what a file stores."""
@@ -136,7 +167,8 @@ class Radial(Term):
     def tuned(self, inliers: Tapped, outliers: Tapped | None, goal: Goal) -> Self:
         """Take the scales from these rows, and then σ²."""
         last = [each.tap.name for each in self.sources[DISTANCE]].index(self.last)
-        scales = tuning.scales(inliers, self.by_role, self.sources[EVIDENCE], last)
+        alone = bool(self.sources[DISTANCE][last].WITHOUT_CLASSES)
+        scales = tuning.scales(inliers, self.by_role, self.sources[EVIDENCE], last, alone=alone)
         zero, one = (self.with_variances([v], shares=inliers.shares, **scales) for v in (0.0, 1.0))
         fenced, whole = (term.scored(inliers.measures).residual for term in (zero, one))
         return one.with_variances([tuning.variance(inliers, fenced, whole, goal.nll_tolerance)])

@@ -21,7 +21,12 @@ _SHARE = 0.05  # of a classifier's NLL, that σ² may cost at most
 
 
 def scales(
-    inliers: Tapped, by_role: Callable[[Tensor], list[Tensor]], detectors: list[Detector], last: int
+    inliers: Tapped,
+    by_role: Callable[[Tensor], list[Tensor]],
+    detectors: list[Detector],
+    last: int,
+    *,
+    alone: bool,
 ) -> dict[str, Tensor]:
     """The maps that give each measure, their mean z and the evidence c one scale, and u and s.
 
@@ -30,25 +35,29 @@ def scales(
         by_role: Splits those into distances, fences and evidence.
         detectors: Behind each column of the evidence.
         last: The column of the last tap's distance.
+        alone: Whether z is that distance alone.
     """
     once = first_copies(inliers.measures)  # or one much repeated row would be the median
     outputs, (distances, fences, evidence) = inliers.outputs[once], by_role(inliers.measures[once])
     scale, shift = _standardiser(torch.cat([distances, fences], dim=1))
     taps, one = distances.shape[1], scale.new_ones(1)
     found = {"scale": scale, "shift": shift}
-    found |= _summed("z", distances * scale[:taps] + shift[:taps], one.expand(taps))
+    only_last = one.new_zeros(taps).index_fill(0, torch.tensor(last), 1)
+    found |= _summed(
+        "z", distances * scale[:taps] + shift[:taps], only_last if alone else one.expand(taps)
+    )
     if outputs.family.HAS_NOISE:
         # For gentle error bars, u is z under an asinh, and σ_f² is the outputs' variance.
         sizes, mean = outputs.variance.mean(dim=0), outputs.means.mean(dim=0)
         fence = (sizes.mean() * (1 + mean.var(dim=0, correction=0) / sizes).mean()).item()
         found |= {"u_weights": found["z_weights"], "u_shift": found["z_shift"], "s": one}
         return found | {"fence_gain": one * kernels.gain(fence, 1)}
-    doubt = 1 - outputs.log_probs().exp().amax(dim=1).mean().item()
-    weights = one.new_tensor([each.weight(doubt) for each in detectors])
-    found |= _summed("c", evidence, weights * _standardiser(evidence)[0])
+    if detectors:
+        doubt = 1 - outputs.log_probs().exp().amax(dim=1).mean().item()
+        weights = one.new_tensor([each.weight(doubt) for each in detectors])
+        found |= _summed("c", evidence, weights * _standardiser(evidence)[0])
     # Early taps notice noise that later layers shrug off, so u is the features' distance alone.
-    alone = one.new_zeros(taps, 1).index_fill(0, torch.tensor(last), 1 / _STRAIGHT)
-    found |= {"u_weights": alone, "u_shift": 0 * one, "s": _STRAIGHT * one}
+    found |= {"u_weights": only_last[:, None] / _STRAIGHT, "u_shift": 0 * one, "s": _STRAIGHT * one}
     return found | {"fence_gain": one * kernels.gain(_FENCE, 1)}
 
 
@@ -67,18 +76,22 @@ def _largest_variance(outputs: Cached, fenced: Tensor, kernel: Tensor, tolerance
     no targets, is held to half of `tolerance`.
 
     Args:
-        outputs: The base's, with targets.
+        outputs: The base's. If they have no targets, only the second rule holds.
         fenced: The residual at σ² = 0, (n, outputs) or (n, 1).
         kernel: What σ² = 1 adds to that.
         tolerance: In nats.
     """
-    plain, regression = outputs.nll(fenced).item(), outputs.family.HAS_NOISE
+
+    def nll(residual: Tensor) -> float:
+        return 0.0 if outputs.targets is None else outputs.nll(residual).item()
+
+    plain, regression = nll(fenced), outputs.family.HAS_NOISE
     limit = plain + (tolerance if regression else min(tolerance, _SHARE * plain))
     unit = outputs.variance.mean().item() if regression else 1.0
 
     def fits(variance: float) -> bool:
         added = variance * kernel
-        return bool(outputs.nll(fenced + added) <= limit and outputs.cost(added) <= tolerance / 2)
+        return bool(nll(fenced + added) <= limit and outputs.cost(added) <= tolerance / 2)
 
     low = 1e-12 * unit
     while low < 1e6 * unit and fits(10 * low):  # at first it may even lower the NLL

@@ -17,12 +17,13 @@ from rgpr._passes.data import batches
 from rgpr._passes.data.nested import Inputs
 from rgpr._passes.data.schema import Schema, Signature
 from rgpr._passes.network import frozen
-from rgpr._passes.network.running import forward, signature
+from rgpr._passes.network.results import pool, with_masked_classes_raised
+from rgpr._passes.network.running import forward, signature, unwrapped
 from rgpr._passes.network.tracing import Trace
 from rgpr._passes.reader import NetworkReader
 from rgpr._storage.file import Entry
 from rgpr.answer import Answer
-from rgpr.likelihoods import LIKELIHOODS, noise
+from rgpr.likelihoods import declared, noise
 from rgpr.likelihoods.outputs import Gaussian, Outputs, probit
 from rgpr.likelihoods.scoring import Cached
 from rgpr.model import Model
@@ -38,7 +39,7 @@ class BaseMethod(Model):
 
     Args:
         network: A trained `torch.nn.Module`. It is never changed, and `fit` takes a frozen copy.
-        likelihood: "classification" or "regression".
+        likelihood: "classification", "regression" or "multilabel".
 
     Attributes:
         single_pass: Set this if `outputs` runs `mean_network` once on its rows. RGPR then reads
@@ -57,13 +58,16 @@ class BaseMethod(Model):
 
     _CONTROLS: ClassVar[str | None] = None  # a random operation that the method takes over
     _LEARNS: ClassVar[bool] = False  # whether it has a `learn` of its own, and so needs `fit`
+    _LIKELIHOODS: ClassVar[tuple[str | None, ...]] = ("classification", "regression", "multilabel")
     _ARGUMENTS: ClassVar[tuple[str, ...]] = ("likelihood",)
     _STATE: ClassVar[tuple[str, ...]] = (*Model._STATE, "_fitted", "_noise_std")
 
+    _takes_positions = False  # as only the base that `rgpr.fit` makes does
     _copies = True  # whether its frozen networks have weights of their own
 
     # Until the data have been seen:
     _following = True  # whether each call takes the user's networks as they are then
+    _schema = Schema()
     _fitted = False
     _noise_std: Tensor | None = None
     _witnesses: Witnesses | None = None  # during `fit` alone
@@ -72,8 +76,10 @@ class BaseMethod(Model):
         """Note whether the new method learns."""
         cls._LEARNS = cls._LEARNS or cls.learn is not BaseMethod.learn
 
-    def __init__(self, network: nn.Module, likelihood: str = "classification") -> None:
-        self.likelihood = choice("likelihood", likelihood, LIKELIHOODS)
+    def __init__(self, network: nn.Module, likelihood: str | None = "classification") -> None:
+        names = [name for name in self._LIKELIHOODS if name]
+        known = likelihood is None and None in self._LIKELIHOODS
+        self.likelihood = None if known else choice("likelihood", likelihood, names)  # type: ignore[arg-type]
         self._given = [frozen.require_module(network)]
         self._follow()
         self._schema = self._new_schema()
@@ -130,7 +136,8 @@ class BaseMethod(Model):
             torch.Size([300, 3])
         """
         assert self.mean_network is not None
-        return forward(self.mean_network, self._reader.cast(x))
+        outputs = forward(self.mean_network, self._reader.cast(x))
+        return with_masked_classes_raised(outputs) if self._schema.masks_classes else outputs
 
     def examples(self, data: batches.Data) -> Iterator[tuple[Inputs, Tensor]]:
         """Checked batches: labels as (n,) integers, or targets as float64 (n, outputs).
@@ -216,12 +223,17 @@ class BaseMethod(Model):
 
     def _follow(self) -> None:
         if self._following and self._given:
-            self._use([frozen.following(network) for network in self._given])
+            self._use([self._adapted(frozen.following(each)) for each in self._given])
 
     def _fix_networks(self) -> None:
         if not self._fitted and self._given:
-            self._use([frozen.frozen(network, copy=self._copies) for network in self._given])
+            self._use([self._adapted(frozen.frozen(n, copy=self._copies)) for n in self._given])
         self._following = False
+
+    def _adapted(self, network: nn.Module) -> nn.Module:
+        if not self._family.has_targets:
+            pool(unwrapped(network))
+        return network
 
     def _fixed(self) -> Self:
         """This model if it is fitted, or else a copy with the networks as they are now."""
@@ -230,10 +242,26 @@ class BaseMethod(Model):
         return fixed
 
     def _new_schema(self) -> Schema:
-        return Schema(signature(self.network) if self._given else Signature(), self._family)
+        takes = signature(self.network) if self._given else Signature()
+        return Schema(
+            takes,
+            self._family,
+            classes=self._schema.classes,
+            ignore_index=self._schema.ignore_index,
+        )
 
     def _inspect(self, traced: Trace) -> None:
         traced.require_repeatable(self._CONTROLS)
+        if self._family.HAS_CLASSES and (named := declared(self.network)) != self.likelihood:
+            raise ValueError(
+                f"The network's config.problem_type says that it has no exclusive classes. "
+                f"Pass likelihood={named!r}, or set that to None if it is wrong."
+            )
+        if self._schema.class_axis is not None and not self._takes_positions:
+            raise ValueError(
+                f"The network returned shape {traced.shape}, with classes at many positions. Use "
+                "rgpr.fit for that, or pool its output to (rows, outputs)."
+            )
 
     # What RGPR asks of a base
 
@@ -313,7 +341,7 @@ class BaseMethod(Model):
     @contextmanager
     def _fitting(self) -> Iterator[Self]:
         with self._updating("Fitting") as draft:
-            draft._fitted = False
+            draft._fitted = draft._takes_positions = False
             draft._fix_networks()
             draft._schema, draft._witnesses = draft._new_schema(), Witnesses()
             yield draft
@@ -350,7 +378,7 @@ class BaseMethod(Model):
     def _require_as_good(self, network: Callable[[Inputs], Tensor], remedy: str) -> None:
         """During `fit`, refuse a classifier that is much worse than the plain `network`."""
         assert self._witnesses is not None
-        if not self._family.HAS_NOISE and (
+        if self._family.HAS_CLASSES and (
             problem := self._witnesses.shortcoming(
                 lambda x: probit(self.outputs(x, None, 0)), lambda x: probit(Gaussian(network(x)))
             )

@@ -35,7 +35,7 @@ class MCDropout(BaseMethod):
 
     Args:
         network: A network trained with dropout.
-        likelihood: "classification" or "regression".
+        likelihood: "classification", "regression" or "multilabel".
 
     Examples:
         >>> rgpr.MCDropout(network).predict(x, samples=50).variance.min().item() > 0

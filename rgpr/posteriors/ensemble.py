@@ -19,7 +19,7 @@ class Ensemble(BaseMethod):
 
     Args:
         networks: The members. RGPR taps the first.
-        likelihood: "classification" or "regression".
+        likelihood: "classification", "regression" or "multilabel".
 
     Examples:
         >>> import copy

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from rgpr._passes.data import batches
 from rgpr._passes.data.nested import Inputs
 from rgpr._passes.network.hooks import Site, attach
-from rgpr._passes.network.running import features_and_outputs
+from rgpr._passes.network.results import with_masked_classes_raised
+from rgpr._passes.network.running import call_for_any_shape, features_and_outputs, prepare
 from rgpr._passes.record import Pass
 from rgpr.likelihoods.outputs import Gaussian
 from rgpr.posteriors.base import BaseMethod
@@ -27,7 +28,10 @@ class OnePassMethod(BaseMethod):
 
     def outputs(self, x: Inputs, samples: int | None, seed: int) -> Gaussian:
         """The Gaussian over the outputs."""
-        return self._gaussian(self._run(x))
+        seen = self._run(x)
+        gaussian = self._gaussian(seen)
+        gaussian._grid = seen.grid
+        return gaussian
 
     @abstractmethod
     def _gaussian(self, seen: Pass) -> Gaussian: ...
@@ -52,6 +56,10 @@ class OnePassMethod(BaseMethod):
         return self
 
     def _run(self, x: Inputs, targets: Tensor | None = None) -> Pass:
+        if (axis := self._schema.class_axis) is not None:
+            shaped = call_for_any_shape(self.network, prepare(self.network, x)).movedim(axis, -1)
+            logits = with_masked_classes_raised(shaped.flatten(0, -2))
+            return Pass(logits, targets=targets, grid=tuple(shaped.shape[:-1]))
         if self._head is None:
             return Pass(self.forward(x), targets=targets)
         features, outputs = features_and_outputs(self.network, self._head, x)

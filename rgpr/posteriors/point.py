@@ -13,18 +13,21 @@ class PointEstimate(OnePassMethod):
 
     Args:
         network: A trained network that returns logits or regression outputs.
-        likelihood: "classification" or "regression".
+        likelihood: "classification", "regression" or "multilabel"; or None for an encoder.
 
     Examples:
         >>> rgpr.PointEstimate(network).predict(x).variance.max().item()
         0.0
     """
 
+    _LIKELIHOODS = (*OnePassMethod._LIKELIHOODS, None)
+
     def _gaussian(self, seen: Pass) -> Gaussian:
         return Gaussian(seen.outputs)
 
     def _tune_on(self, held_out: Pass) -> None:
-        self._tune_noise(Cached.of(self._family, [self._gaussian(held_out)], held_out.targets))
+        if self._family.HAS_NOISE and held_out.targets is not None:
+            self._tune_noise(Cached.of(self._family, [self._gaussian(held_out)], held_out.targets))
 
     def _logit_factor(self) -> float:
         return 1.0

@@ -38,7 +38,7 @@ class SWAG(BaseMethod):
 
     Args:
         network: A trained network.
-        likelihood: "classification" or "regression".
+        likelihood: "classification", "regression" or "multilabel".
         rank: The most deviations kept.
         scale: Multiplies the covariance.
         samples: How many weight samples are fixed; `predict` can use fewer.

@@ -20,6 +20,7 @@ class TemperatureScaling(OnePassMethod):
 
     Args:
         network: A trained classifier that returns logits.
+        likelihood: "classification" or "multilabel".
 
     Attributes:
         temperature: That number. A weak prior keeps it near 1 if the rows are few or faultless.
@@ -30,11 +31,11 @@ class TemperatureScaling(OnePassMethod):
         True
     """
 
-    _ARGUMENTS = ()
+    _LIKELIHOODS = ("classification", "multilabel")
     _STATE = (*OnePassMethod._STATE, "temperature")
 
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__(network)
+    def __init__(self, network: nn.Module, likelihood: str | None = "classification") -> None:
+        super().__init__(network, likelihood)
         self.temperature = 1.0
 
     def learn(self, data: batches.Data) -> None:

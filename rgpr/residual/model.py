@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from rgpr._core.arguments import choice, count, positive, warn
 from rgpr._core.context import evaluating
 from rgpr._core.precision import result, widening
+from rgpr._passes import positions
 from rgpr._passes.data import batches
 from rgpr._passes.data.nested import Inputs
 from rgpr._passes.data.seen import Seen
@@ -140,7 +141,8 @@ class RGPR(Model):
             base = draft.base = self.base._fixed()
             inputs, rows = base._reader.inputs(data), Seen()
             first = [next(inputs)]
-            plan = choose_taps(base.mean_network, first[0], self._given_layers)
+            draft._require_one_position("fit()")
+            plan = choose_taps(base.mean_network, first[0], self._given_layers, base._schema)
             term = _TERMS[self.taps](plan, self._family)
             variances = None if isinstance(given, str) else term.spelt_out(given)
             for x in screened_inputs(chain([first.pop()], inputs), plan, rows):
@@ -188,6 +190,7 @@ class RGPR(Model):
             True
         """
         self._require_ready("tune()")
+        self._require_one_position("tune()")
         given, seed = outliers is not None, count("seed", seed, 0)
         goal = options.checked_goal(self._term, objective, trade_off, nll_tolerance, given)
         if self._family.HAS_NOISE and self.noise_std is None:
@@ -289,6 +292,7 @@ class RGPR(Model):
             outputs, seen = run(x), self._read_alone(term, term.keep, x)
             return outputs, Pass(outputs.mean, taps=seen.taps, predicted=seen.predicted)
         outputs, taps = term.reader.during(run, x, self.base.mean_network, term.keep)
+        taps = {name: positions.as_rows(tap, outputs._grid) for name, tap in taps.items()}
         return outputs, self._pass(term, outputs.mean, taps)
 
     def _read_alone(
@@ -304,6 +308,13 @@ class RGPR(Model):
         return Pass(mean, taps=taps, predicted=predicted)
 
     # Fitting and tuning
+
+    def _require_one_position(self, action: str) -> None:
+        if self._reader.schema.class_axis is not None:
+            raise ValueError(f"Outputs at many positions have no {action}: call rgpr.fit again.")
+
+    def _valid(self, x: Inputs, grid: positions.Grid) -> Tensor:
+        return positions.valid(self._term.plan.padding, x, grid)
 
     def _finalize(self, term: Term, rows: Seen) -> Self:
         """Be fitted by a term that has seen these rows. Until it is tuned, every σ² is 1."""

@@ -43,7 +43,9 @@ def checked_goal(
     default = term.default_objective(objective, outliers, tolerance)
     name = choice("objective", default if objective is None else objective, TRADE_OFFS)
     if name not in term.family.OBJECTIVES:
-        raise ValueError("A regression is tuned by objective='nll', on a base fitted to data.")
+        raise ValueError(
+            "Without exclusive classes, as in a regression, the objective must be 'nll'."
+        )
     if name == "nll" and outliers:
         raise ValueError("objective='nll' uses no outliers: leave them out.")
     if tolerance is not None:

@@ -87,7 +87,7 @@ class Outliers:
         """The inputs that hold quantities, and the token ids."""
         masks = {rule.name for rule in self._plan.padding}
         return {
-            name: single(values.cpu())
+            name: single(values.cpu()).nan_to_num(0)
             for name, values in nested.named(x).items()
             if name in (FIRST, *self._views)
             or (values.is_floating_point() and name not in masks and values.isfinite().all())

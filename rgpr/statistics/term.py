@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
@@ -47,9 +48,12 @@ class Tapped(NamedTuple):
         """Join the outputs and the measures of successive batches, without wild examples."""
         outputs, each = zip(*parts, strict=True)
         cached, measures = Cached.of(family, outputs, targets, noise_std), torch.cat(each)
+        if family.HAS_NOISE and not cached.variance.any():  # the outputs' spread must stand in
+            spread = cached.means[0].var(dim=0, correction=0).clamp(min=1e-30)
+            cached = replace(cached, variance=cached.variance + 0.01 * spread)
         if targets is not None:
             cached, measures = cached[(rows := cached.ordinary())], measures[rows]
-        sizes = torch.ones(1).double() if noise_std is None else cached.variance.mean(dim=0)
+        sizes = cached.variance.mean(dim=0) if family.HAS_NOISE else torch.ones(1).double()
         return cls(cached, measures, sizes / sizes.mean())
 
 
@@ -151,9 +155,9 @@ class Term(Statistic, ABC):
         """A copy of a tap's summary, whose size must be that of the first batch."""
         summary, tap = h.summary(), self.plan.taps[index]
         if tap.name not in self.sizes:
-            self.sizes[tap.name] = summary.shape[1]
-        if summary.shape[1] != self.sizes[tap.name]:
-            raise wrong_size(tap, summary.shape[1], self.sizes[tap.name])
+            self.sizes[tap.name] = summary.shape[-1]
+        if summary.shape[-1] != self.sizes[tap.name]:
+            raise wrong_size(tap, summary.shape[-1], self.sizes[tap.name])
         return summary if h.has_positions else summary.clone()
 
     def state(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import rgpr
+from rgpr._passes.network.hooks import Site
 from rgpr._passes.record import Pass
 from rgpr._passes.taps.plan import Tap
 from rgpr._passes.taps.views import View
@@ -11,7 +12,7 @@ from rgpr.novelty.detector import EVIDENCE, Detector, Place
 from rgpr.novelty.radial import Radial
 from tests import cases
 
-TAP = Tap("input", None, View())
+TAP = Tap("features", Site("head", 1, "input"), View())
 
 
 def learnt(kind, passes):
@@ -26,7 +27,7 @@ def learnt(kind, passes):
 @pytest.mark.parametrize("kind", Radial.KINDS)
 def test_a_detector_ignores_the_batches_and_its_buffers_are_its_whole_state(kind):
     logits = torch.randn(300, 3).double()
-    seen = Pass(logits, taps={"input": torch.randn(300, 5).double()}, predicted=logits.argmax(1))
+    seen = Pass(logits, taps={"features": torch.randn(300, 5).double()}, predicted=logits.argmax(1))
     whole, parts = (
         learnt(kind, [seen[rows] for rows in torch.arange(300).split(n)]) for n in (300, 7)
     )

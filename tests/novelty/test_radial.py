@@ -157,5 +157,5 @@ def test_mistakes_are_named():
         model.variance = [1.0, 2.0, 3.0]
     with pytest.raises(ValueError, match="at least 24 validation rows, and got 23"):
         rgpr.fit(cases.network(), train, tuple(part[:23] for part in validation))
-    with pytest.raises(ValueError, match="no targets"):
-        rgpr.fit(cases.network(), train, validation[0])
+    with pytest.raises(ValueError, match=r"train, validation\).*validation=data"):
+        rgpr.fit(cases.network(), train)

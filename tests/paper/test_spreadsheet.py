@@ -50,3 +50,11 @@ def test_what_cannot_be_read_is_named(text, message, tmp_path):
     (tmp_path / "table.csv").write_text(text)
     with pytest.raises(ValueError, match=message):
         spreadsheet.read(tmp_path / "table.csv", "y")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_whose_only_odd_sign_is_a_minus_is_not_taken_for_another_encoding(
+    encoding, tmp_path
+):
+    (tmp_path / "t.csv").write_text("a,b\n−808,0.11\n−43,0.24\n", encoding=encoding)
+    assert spreadsheet.read(tmp_path / "t.csv").tolist() == [[-808, 0.11], [-43, 0.24]]

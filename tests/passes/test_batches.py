@@ -94,11 +94,11 @@ def test_bad_rows_are_numbered_across_batches():
     x, y = cases.data()
     x[[45, 47], 1] = torch.tensor([torch.nan, torch.inf])
     with pytest.raises(ValueError, match="inputs contain NaN or inf in rows 45, 47 "):
-        list(batches.examples(list(pieces(x, y))))
+        cases.fitted("point", train=list(pieces(x, y)))
 
 
 def test_large_finite_values_are_not_taken_for_infinite_ones():
-    assert len(next(batches.inputs(torch.full((3, 4), 3e38)))) == 3
+    assert len(cases.fitted("point").predict(torch.full((3, 4), 3e38))) == 3
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_large_finite_values_are_not_taken_for_infinite_ones():
         ((torch.ones(3, 2), torch.ones(2)), "one target per row"),
         ([(torch.ones(3), 1)], "single examples in a Dataset"),
         ({"a": torch.ones(3), "b": torch.ones(3)}, "which of the keys"),
-        ((torch.ones(2, 2), ["cat", "dog"]), "must be numbers"),
+        ((torch.ones(2, 2), ["cat", "dog"]), "neither a number nor a known class"),
         ([(torch.ones(3, 2), torch.ones(3), torch.ones(3))], "several arrays that could be its"),
         ("train.csv", "must be a DataLoader"),
         (None, "must be a DataLoader"),

@@ -14,10 +14,10 @@ from rgpr.runner.notebooks import catalogue
 
 MODULES = ["rgpr", "rgpr.kernels", "rgpr.metrics", "rgpr.plots", "rgpr.gp", "rgpr.cnngp"]
 # The methods and properties that the manual or the API reference names.
-MEMBERS = """accuracy by_tap calibrate calibrated collect confidence counts distance edges entropy
-examples fit fixed_layers forward interval kl labels layers learn lengthscale mean_network module
-mutual_information noise_std novelty outputs p_value predict prior_precision probs radius save sets
-single_pass std temperature thread_safe to tune variance""".split()
+MEMBERS = """accuracy by_tap calibrate calibrated classes collect confidence counts distance edges
+entropy examples fit fixed_layers forward interval kl labels layers learn lengthscale mean_network
+module mutual_information noise_std novelty outputs p_value predict prior_precision probs radius
+save sets single_pass std temperature thread_safe to to_frame tune valid variance""".split()
 
 
 def signature(function):

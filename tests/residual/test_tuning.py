@@ -101,7 +101,7 @@ def test_noise_images_lose_the_layout_and_are_smooth():
 def test_objectives_that_do_not_apply_are_refused():
     with pytest.raises(ValueError, match="Did you mean 'entropy'"):
         cases.extended("kron").tune(VALIDATION, objective="entropi")
-    with pytest.raises(ValueError, match="regression is tuned by objective='nll'"):
+    with pytest.raises(ValueError, match="regression, the objective must be 'nll'"):
         cases.extended("kron", None, "regression").tune(cases.data("regression"), objective="ood")
     with pytest.raises(ValueError, match=r"for RGPR\(base\).tune"):
         cases.fitted("kron").tune(VALIDATION, OUTLIERS)

@@ -56,10 +56,39 @@ CASES = {  # name: (network, data, what makes the model)
 }
 
 
+def _several(network, train, validation, _):
+    tagged = ((x, nn.functional.one_hot(y, 3)) for x, y in (train, validation))
+    return rgpr.fit(network, *tagged, "multilabel", classes=["ant", "bee", "cow"])
+
+
+def _encoder(network, train, validation, _):
+    return rgpr.fit(network, validation=validation[0], likelihood=None)
+
+
+def _pixels(seed):
+    x = torch.rand(120, 1, 4, 5)
+    return x, (3 * x[:, 0]).long()
+
+
+def _segmenter():
+    return nn.Sequential(nn.Conv2d(1, 6, 1), nn.ReLU(), nn.Conv2d(6, 3, 1))
+
+
+SINCE_3 = {
+    "multilabel": (lambda: _table(3), _rows(), _several),
+    "encoder": (lambda: _table(3), _rows(), _encoder),
+    "lacking-classes": (lambda: _table(9), _rows(), rgpr.fit),
+    "segmenter": (_segmenter, _pixels, rgpr.fit),
+}
+CASES |= SINCE_3
+
+
 def answers(model, x):
     found = model.predict(x)
     names = ["mean", "variance", "novelty"] + ["p_value"] * hasattr(found, "p_value")
     columns = {name: getattr(found, name) for name in names}
+    if not found.calibrated:
+        return columns
     if model.likelihood == "regression":
         return columns | dict(zip(("lower", "upper"), found.interval(0.9), strict=True))
     return columns | {"probs": found.probs, "sets": found.sets(0.9)}
@@ -81,6 +110,7 @@ def write(folder):
         scales = (1, 2, 4, 30) if x.is_floating_point() else (1,)  # out to beyond the fence
         x = torch.cat([scale * x[:6] for scale in scales])
         stored = {f"answers/{key}": value for key, value in answers(model, x).items()}
+        stored = {key: value.contiguous() for key, value in stored.items()}
         stored |= {f"network/{key}": value for key, value in network.state_dict().items()}
         expected |= {f"{name}/{key}": value for key, value in (stored | {"x": x}).items()}
     safetensors.torch.save_file(expected, folder / "expected")

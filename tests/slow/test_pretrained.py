@@ -101,3 +101,17 @@ def test_onnx_runtime_agrees_with_predict_on_a_resnet_near_and_far(taps, tmp_pat
     run = through_onnx(model.module(), {"x": x[:3]}, tmp_path / "model.onnx")
     for rows in (x[:16], x[:1], 1e6 * x[:16]):
         assert_agrees(run(x=rows.contiguous()), model.predict(rows), 1e-4)
+
+
+def test_a_stock_encoder_and_a_few_unlabelled_texts_are_enough():
+    name, texts = "sentence-transformers/all-MiniLM-L6-v2", reviews()[0]
+    tokenizer, net = (
+        transformers.AutoTokenizer.from_pretrained(name),
+        transformers.AutoModel.from_pretrained(name),
+    )
+    given = [f"{start}{text}" for start in ("", "Honestly? ", "In short: ") for text in texts]
+    others = ["Set an alarm for six.", "What is the integral of a sine?", "Bus 12 leaves at noon."]
+    model = rgpr.fit(net, validation=tokenizer(given, padding=True), likelihood=None)
+    rejected = model.predict(tokenizer([*others, *given], padding=True)).p_value <= 0.05
+    assert rejected[:3].all()
+    assert rejected[3:].double().mean() < 0.1

@@ -62,8 +62,14 @@ def test_files_on_other_shapes_of_input_keep_their_predictions(version, name):
     torch.testing.assert_close(prediction.variance, expected["variance"], rtol=1e-4, atol=0)
 
 
-@pytest.mark.parametrize("name", calibrated.CASES)
-@pytest.mark.parametrize("version", range(2, storage.VERSION + 1))
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [
+        (version, name)
+        for name in calibrated.CASES
+        for version in range(3 if name in calibrated.SINCE_3 else 2, storage.VERSION + 1)
+    ],
+)
 def test_calibrated_files_keep_their_decisions_also_when_saved_again(version, name, tmp_path):
     model, x, expected = calibrated.read(ROOT / f"tests/saved/v{version}/calibrated", name)
     model.save(tmp_path / "again")

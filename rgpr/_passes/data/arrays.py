@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rgpr._core.arguments import suggest
+
 
 def is_array(value: object) -> bool:
     """Whether it is a tensor, an array or a DataFrame."""
@@ -28,6 +30,19 @@ def is_numeric(value: Any) -> bool:
     return is_numbers(value) or (is_array(value) and kind in "biuf")
 
 
+def class_numbers(value: Any, classes: list[str] | None) -> Any:
+    """Targets that are names as their places in `classes`, and any others as they are."""
+    names = np.asarray(value, dtype=object)
+    if not names.size or not all(isinstance(name, str) for name in names.flat):
+        return value
+    numbers = {name: number for number, name in enumerate(classes or ())}
+    if unknown := [name for name in names.flat if name not in numbers]:
+        remedy = "Give each class the number of its logit, or list the names in that order as "
+        hint = suggest(unknown[0], classes) if classes else f"{remedy}classes= of rgpr.fit."
+        raise ValueError(f"The label {unknown[0]!r} is neither a number nor a known class. {hint}")
+    return np.array([numbers[name] for name in names.flat]).reshape(names.shape)
+
+
 def tensor(value: Any, what: str) -> Tensor:
     """Convert, or say why not. `what` names the value in that error."""
     if isinstance(value, Tensor):
@@ -43,8 +58,8 @@ def tensor(value: Any, what: str) -> Tensor:
         array = _from_pandas(value, what)
     if array.dtype.kind not in "biuf":
         raise TypeError(
-            f"The {what} must be numbers, not {array.dtype}. Tokenize texts, turn images into "
-            "tensors, and give each class a number."
+            f"The {what} must be numbers, not {array.dtype}. Tokenize texts, and turn images "
+            "into tensors."
         )
     native = array.dtype.newbyteorder("=")
     return torch.from_numpy(np.require(array, native, ["C_CONTIGUOUS", "WRITEABLE"]))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 
 from rgpr._core import progress
 from rgpr._core.arguments import name_rows
@@ -38,7 +38,7 @@ def inputs(
     """
     if predicting and isinstance(data, DataLoader):
         data = loaders.in_order(data)
-    for x, _ in _read(data, batch_size, schema or Schema(), False, predicting, None):
+    for x, _ in _read(data, batch_size, schema or Schema(), predicting=predicting):
         yield x
 
 
@@ -48,11 +48,30 @@ def examples(
     schema: Schema | None = None,
     *,
     shuffle: torch.Generator | None = None,
+    optional: bool = False,
+    meet: Callable[[Inputs], object] = len,
 ) -> Iterator[tuple[Inputs, Tensor]]:
-    """Yield (inputs, targets). `shuffle` reorders tensors and Datasets; loaders keep their own."""
-    for x, y in _read(data, batch_size, schema or Schema(), True, False, shuffle):
-        assert y is not None
-        yield x, y
+    """Yield (inputs, targets). `shuffle` reorders tensors and Datasets; loaders keep their own.
+
+    If the targets are `optional` and missing, a tensor of no columns stands for them.
+    """
+    schema = schema or Schema()
+    wanted = schema.family.has_targets or not optional
+    for x, y in _read(data, batch_size, schema, wanted, optional, shuffle, meet):
+        yield x, torch.empty(len(x), 0) if y is None else y
+
+
+def given(targets: Tensor) -> Tensor | None:
+    """None for the tensor that stands for missing targets."""
+    return None if targets.shape[1:] == (0,) else targets
+
+
+def class_names(data: Data) -> list[str] | None:
+    """The `classes` of a data set, also behind a DataLoader or a Subset."""
+    while isinstance(data, DataLoader | Subset):
+        data = data.dataset
+    names = getattr(data, "classes", None)
+    return list(map(str, names)) if isinstance(names, list | tuple) else None
 
 
 def repeatable(data: Data) -> Data:
@@ -64,22 +83,28 @@ def _read(
     data: Data,
     batch_size: int,
     schema: Schema,
-    with_targets: bool,
-    predicting: bool,
-    shuffle: torch.Generator | None,
+    with_targets: bool = False,
+    optional: bool = False,
+    shuffle: torch.Generator | None = None,
+    meet: Callable[[Inputs], object] = len,
+    *,
+    predicting: bool = False,
 ) -> Iterator[tuple[Inputs, Tensor | None]]:
     if not isinstance(batch_size, int) or batch_size < 1:
         raise ValueError(f"batch_size must be a positive integer, not {batch_size!r}")
-    whole = _is_one_batch(data, schema, with_targets)
+    whole = _is_one_batch(data, schema, with_targets and (isinstance(data, tuple) or not optional))
     done, last = 0, None
     for batch in [data] if whole else _source(data, batch_size, schema, shuffle):
         x, y = last = binding.bind(
-            batch, schema, with_targets=with_targets, remember=not predicting
+            batch,
+            schema,
+            with_targets=with_targets,
+            remember=not predicting,
+            optional=optional,
+            meet=meet,
         )
-        for name, tensor in nested.named(x).items():
-            _require_finite(tensor, name, done)
         if y is not None:
-            _require_finite(y, "targets", done)
+            require_finite(y, "targets", done)
         x, size = x if predicting else nested.mapped(x, lambda _, t: t.detach()), len(x)
         done += size
         order = torch.randperm(size, generator=shuffle) if whole and shuffle else None
@@ -158,12 +183,10 @@ def _as_the_caller(batches: Iterable[Any]) -> Iterator[Any]:
         yield batch
 
 
-def _require_finite(values: Tensor, name: str, offset: int) -> None:
+def require_finite(values: Tensor, what: str, offset: int) -> None:
+    """Name the rows that hold NaN or inf. `offset` is the first row's number."""
     if not values.is_floating_point() or surely_finite(values):
         return
-    if name != "targets" and nested.is_flags(name, values):  # a mask that is added to scores
-        return
-    what = "inputs" if name == nested.FIRST else name
     bad = ~values.isfinite().reshape(len(values), -1).all(dim=1)
     if bad.any():
         raise ValueError(

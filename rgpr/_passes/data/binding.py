@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from rgpr._passes.data import arrays, nested
@@ -18,12 +19,23 @@ NO_GRAPHS = (
 )
 INPUT_KEYS = ("inputs", "input", "x", "images", "image", "img", "pixel_values", "features")
 TARGET_KEYS = ("targets", "target", "y", "labels", "label")
+_LABEL_TYPES = (torch.uint8, torch.int16, torch.int32, torch.int64)
 
 
 def bind(
-    batch: Any, schema: Schema, *, with_targets: bool, remember: bool
+    batch: Any,
+    schema: Schema,
+    *,
+    with_targets: bool,
+    remember: bool,
+    optional: bool = False,
+    meet: Callable[[Inputs], object] = len,
 ) -> tuple[Inputs, Tensor | None]:
-    """The inputs and, if wanted, the targets. `remember` notes the columns of DataFrames."""
+    """The inputs and, if they are wanted, the targets, which may be missing if they are `optional`.
+
+    `remember` notes the columns of DataFrames. `meet` is shown the inputs before names are turned
+    into numbers, since the classes are known only once the network has run.
+    """
 
     def convert(value: Any, name: str) -> Any:
         if isinstance(value, Tensor):
@@ -53,12 +65,15 @@ def bind(
         args, kwargs, target = [batch], {}, None
     x = schema.signature.nest(args, kwargs, convert)
     _require_rows(x)
-    if not with_targets:
+    if not with_targets or (optional and target is None):
         return x, None
     if target is None:
         raise ValueError(
             f"The data have inputs but no targets. Pass {KINDS}; in a dict, call them 'labels'."
         )
+    if not isinstance(target, Tensor):
+        meet(x)
+        target = arrays.class_numbers(target, schema.classes)
     y = convert(target, "targets")
     if y.ndim == 0 or len(y) != len(x):
         raise ValueError(
@@ -80,8 +95,7 @@ def leading_inputs(items: Sequence[Any], schema: Schema, *, with_targets: bool) 
     Further arrays fill optional arguments of `forward`, up to the first that could be the targets,
     or that the model was not fitted with.
     """
-    available = len(items) - with_targets
-    count = max(1, min(available, fewest_inputs(schema)))
+    available, count = len(items) - with_targets, min(len(items), max(1, fewest_inputs(schema)))
     for item, name in zip(
         items[count:available], schema.signature.positional[count:], strict=False
     ):
@@ -125,6 +139,8 @@ def _from_tuple(
 
 def could_be_targets(item: Any, schema: Schema) -> bool:
     """Whether an array has the shape of the targets."""
+    if schema.output_shape and item.ndim == len(schema.output_shape) + schema.family.HAS_NOISE:
+        return schema.family.HAS_NOISE or torch.as_tensor(item[:0]).dtype in _LABEL_TYPES
     return schema.family.could_be_targets(item.shape, schema.outputs)
 
 

@@ -98,6 +98,12 @@ class Schema:
     positions: int = 1  # how many tensors came as a tuple
     whole_dict: bool = False  # whether the network gets a dict as one argument
     outputs: int | None = None
+    output_shape: list[int] | None = None  # of a row in the first batch, if it has several axes
+    class_axis: int | None = None  # in the network's outputs, if they are logits at many positions
+    classes: list[str] | None = None
+    ignore_index: int = -100  # the label of rows and positions that never count
+    masks_classes: bool = False  # whether the network may rule classes out after its last layer
+    gaps: list[str] = field(default_factory=list)  # inputs in which the network takes NaN
     one_row: bool = False  # whether the network takes only one row at a time
     rows_compared: bool = False  # whether rows have been shown not to depend on their batch
     call: list[Any] | None = None  # of the first batch: `Nested`'s args and kwargs, and the types

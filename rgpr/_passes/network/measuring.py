@@ -33,7 +33,8 @@ def are_close(found: Tensor, expected: Tensor) -> bool:
     found, expected = found.double(), expected.double()
     if found.shape != expected.shape:
         return False
-    allowed = _HARMLESS * expected.std(correction=0) + max(4 * eps, 1e-4) * expected.abs()
+    spread = expected.where(expected.abs() < 1e30, 0).std(correction=0)  # without a masked class
+    allowed = _HARMLESS * spread + max(4 * eps, 1e-4) * expected.abs()
     return not ((found - expected).abs() > allowed).any()
 
 
@@ -50,6 +51,20 @@ def require_independent_rows(network: nn.Module, x: Inputs) -> None:
             "The network's outputs for a row depend on the other rows of its batch, so no level "
             "would hold for other batches. Standardise with fixed statistics, not the batch's."
         )
+
+
+def inputs_with_gaps(network: nn.Module, x: Inputs) -> list[str]:
+    """The inputs whose NaN the network fills in by itself."""
+
+    def takes_gaps(name: str) -> bool:
+        gaps = nested.mapped(x[:2], lambda each, t: t * torch.nan if each == name else t)
+        with suppress(ValueError):
+            return not steady_outputs(network, gaps).isnan().any()
+        return False
+
+    return [
+        name for name, t in nested.named(x).items() if t.is_floating_point() and takes_gaps(name)
+    ]
 
 
 class _Trial(NamedTuple):

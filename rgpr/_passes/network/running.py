@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import nullcontext
 from itertools import chain
 from typing import Any, TypeVar
@@ -13,12 +13,12 @@ from torch.overrides import TorchFunctionMode
 
 from rgpr._core.context import callers_device
 from rgpr._passes.data import nested
-from rgpr._passes.data.binding import NO_GRAPHS
 from rgpr._passes.data.nested import Inputs, Nested
 from rgpr._passes.data.schema import Signature
 from rgpr._passes.network.copies import sharing
 from rgpr._passes.network.frozen import placement, require_module
 from rgpr._passes.network.hooks import ACTIVE, Site, Watching
+from rgpr._passes.network.results import outputs_in
 from rgpr._passes.network.steps import RECURRENT
 
 T = TypeVar("T")
@@ -55,6 +55,16 @@ def forward(network: nn.Module, x: Inputs, weights: dict[str, Tensor] | None = N
 
 def call(network: nn.Module, x: Inputs) -> Tensor:
     """`forward` for inputs that are already prepared."""
+    return as_matrix(call_for_any_shape(network, x))
+
+
+def as_matrix(outputs: Tensor) -> Tensor:
+    """All outputs of a row side by side."""
+    return outputs if outputs.ndim == 2 else outputs.reshape(outputs.shape[0], -1)
+
+
+def call_for_any_shape(network: nn.Module, x: Inputs) -> Tensor:
+    """The outputs as the network shapes them, with the rows first."""
     args, kwargs = nested.arguments(x) if isinstance(x, Nested) else ((x,), {})
     own = getattr(network, "_rgpr", None)
     adapted = own is not None and own.recurrent and not torch.compiler.is_compiling()
@@ -66,10 +76,10 @@ def call(network: nn.Module, x: Inputs) -> Tensor:
             raise
         problem = f"The network cannot take {nested.describe(x)} ({error})."
         raise ValueError(f"{problem} {_remedy(network, x)}") from error
-    outputs = _as_rows(result, nested.rows(x))
+    outputs = outputs_in(result, nested.rows(x))
     for watcher in ACTIVE.watchers:
         if own is not None and watcher.key == own.key:
-            watcher.finish_pass(outputs)
+            watcher.finish_pass(as_matrix(outputs))
     return outputs
 
 
@@ -128,26 +138,3 @@ def _remedy(network: nn.Module, x: Inputs) -> str:
     if any(isinstance(module, nn.Embedding | nn.EmbeddingBag) for module in network.modules()):
         remedy += " Token ids must be integers from its own tokenizer, with truncation=True."
     return f"{remedy} If its forward() takes a dict, annotate that argument as one."
-
-
-def _as_rows(result: Any, n: int) -> Tensor:
-    if not isinstance(result, Tensor):
-        kind = type(result).__name__
-        if isinstance(result, Mapping) and "logits" in result:
-            result = result["logits"]
-        result = getattr(result, "logits", result)
-        result = result[0] if isinstance(result, tuple | list) and result else result
-        if not isinstance(result, Tensor):
-            raise TypeError(
-                f"The network returned a {kind} without logits. It must return a tensor, a tuple "
-                "that starts with one, or an object with .logits. An encoder alone needs a head."
-            )
-    if result.ndim == 2 and result.shape[0] == n:
-        return result
-    shape = result.shape if result.shape[:1] == (n,) or n > 1 else (1, *result.shape)  # squeezed
-    if shape[:1] != (n,) or sum(size > 1 for size in shape[1:]) > 1:
-        raise ValueError(
-            f"The network returned shape {tuple(result.shape)} for {n} rows. It must return "
-            f"(rows, outputs): pool its output, or pick one position. {NO_GRAPHS}"
-        )
-    return result.reshape(n, -1)

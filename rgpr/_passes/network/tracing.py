@@ -16,10 +16,17 @@ from rgpr._passes.data import nested
 from rgpr._passes.data.nested import Inputs
 from rgpr._passes.network.frozen import following
 from rgpr._passes.network.hooks import Site, Watching, picked
-from rgpr._passes.network.running import call, forward, on_few_rows, prepare
+from rgpr._passes.network.running import (
+    as_matrix,
+    call_for_any_shape,
+    forward,
+    on_few_rows,
+    prepare,
+)
 from rgpr._passes.network.steps import Recorder, Step
 
 _BENDS = ("relu", "clamp", "clip", "abs", "elu", "softplus")
+_MASKS = {"masked_fill", "masked_fill_", "where", "add", "add_", "setitem"}  # may hit other rows
 _POOLS = ("max", "min", "mean", "sum")
 
 
@@ -38,9 +45,11 @@ class Trace:
     steps: list[Step]  # the inputs come first
     runs: list[Run]  # inner modules come before those that hold them
     calls: Counter[str]  # how often each module ran
-    outputs: Tensor
+    outputs: Tensor  # (rows, all outputs)
+    last: int | None  # the step that the network returned, with the outputs in their own shape
     features: Site | None  # the input of the nn.Linear that gives the outputs, or else the last
     ends_linearly: bool  # whether that layer's result is the network's output
+    folded: bool  # whether it instead gives one output each for several rows of every input
     indices: set[str]  # the inputs that are token ids
     padding_ids: dict[str, int]
 
@@ -49,9 +58,35 @@ class Trace:
         """The inputs' steps by name."""
         return {min(step.roots): step for step in self.steps if step.operation == "input"}
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the outputs, as the network returns them."""
+        return tuple(self.outputs.shape) if self.last is None else self.steps[self.last].shape
+
+    @property
+    def final(self) -> Step | None:
+        """The last step with weights on the way to the outputs."""
+        needed = {self.last}
+        for index in reversed(range(len(self.steps))):
+            if index in needed and self.steps[index].has_weights:
+                return self.steps[index]
+            needed |= {*self.steps[index].sources} if index in needed else set()
+        return None
+
+    @property
+    def class_axis(self) -> int | None:
+        """Where outputs with positions have their channels: as that step mixed them, or last."""
+        if sum(size > 1 for size in self.shape[1:]) < 2 or self.last is None:
+            return None
+        axis, final = self.steps[self.last].channel, self.final
+        mixed = axis and final and self.shape[axis] == final.shape[final.channel or 1]
+        return axis if mixed else len(self.shape) - 1
+
     def require_logits(self) -> None:
         """Refuse a classifier that returns probabilities or their logarithms."""
         tail, out = _tail(self.steps), self.outputs.cpu().double()
+        if (axis := self.class_axis) is not None:
+            out = out.view(self.shape).movedim(axis, -1).flatten(0, -2)
         normalised = {
             "log-softmax": "softmax" in tail and (out.logsumexp(1).abs() < 0.05).all(),
             "softmax": "softmax" in tail and (out >= 0).all() and (out.sum(1) < 1.05).all(),
@@ -129,8 +164,8 @@ def _trace(network: nn.Module, x: Inputs) -> Trace:
 
     places = {(name, side) for name in modules for side in ("input", "output")}
     with Watching(network, places, visit), recorder:
-        outputs = call(network, rows)
-    steps = recorder.steps
+        returned = call_for_any_shape(network, rows)
+    steps, outputs = recorder.steps, as_matrix(returned)
     _find_rows(network, x, steps)
     # Equal values alone would miss a final ReLU on outputs that happen to be positive.
     tail = _tail(steps)
@@ -141,10 +176,21 @@ def _trace(network: nn.Module, x: Inputs) -> Trace:
     )
     heads = [site for site in found if site is not None]
     features = heads[-1] if heads else linear[-1][0] if linear else None
-    straight = bool(heads) and not any(word in tail for word in _BENDS)
-    return Trace(
-        steps, runs, calls, outputs, features, straight, recorder.indices, recorder.padding_ids
+    bent = any(word in tail for word in _BENDS) or not _MASKS.isdisjoint(tail.split())
+    folded = (
+        not heads
+        and bool(linear)
+        and _is_folded(modules[linear[-1][0].module], linear[-1][1], outputs)
     )
+    ends = recorder.latest.get(id(returned)), features, bool(heads) and not bent, folded
+    return Trace(steps, runs, calls, outputs, *ends, recorder.indices, recorder.padding_ids)
+
+
+def _is_folded(layer: Any, features: Tensor, outputs: Tensor) -> bool:
+    """Whether the layer scores each of an input's choices, which lie one after another."""
+    if features.ndim != 2 or layer.out_features != 1 or len(features) != outputs.numel():
+        return False
+    return bool(layer(features).view_as(outputs).to(outputs).allclose(outputs, 0.02, 1e-4))
 
 
 def _find_rows(network: nn.Module, x: Inputs, steps: list[Step]) -> None:

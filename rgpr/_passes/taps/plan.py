@@ -9,7 +9,9 @@ further inputs are `input:NAME`.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +20,7 @@ from torch import Tensor, nn
 from rgpr._core.arguments import suggest
 from rgpr._passes.data import nested, padding
 from rgpr._passes.data.nested import FIRST, Inputs
+from rgpr._passes.data.schema import Schema
 from rgpr._passes.network.hooks import Site
 from rgpr._passes.network.measuring import padding_rules
 from rgpr._passes.network.running import forward
@@ -27,7 +30,6 @@ from rgpr._passes.taps.structure import hidden_sites
 from rgpr._passes.taps.views import View
 
 _RESERVED = (FIRST, "features")
-_MOST_ADDED = 8  # tokens that a network may put before a sequence, such as [CLS]
 
 
 class Tap(NamedTuple):
@@ -54,7 +56,9 @@ class Plan(NamedTuple):
         return cls(taps, rules, state["indices"], state["head"])
 
 
-def choose_taps(network: nn.Module | None, x: Inputs, layers: Sequence[str] | None) -> Plan:
+def choose_taps(
+    network: nn.Module | None, x: Inputs, layers: Sequence[str] | None, schema: Schema
+) -> Plan:
     """The taps named in `layers`, or the default ones, for inputs like `x`."""
     if network is None:
         names = [name for layer in layers or [FIRST] for name in _runs(layer, [FIRST])]
@@ -65,12 +69,16 @@ def choose_taps(network: nn.Module | None, x: Inputs, layers: Sequence[str] | No
     measured = [name for name in measured if name not in {rule.name for rule in rules}]
     known: dict[str, tuple[Site | None, Step]] = {n: (None, traced.inputs[n]) for n in measured}
     steps = {site: step for step in traced.steps if step.rows is not None for site in step.sites}
-    head = traced.features and steps.get(traced.features._replace(side="input"))
-    if head:
-        known["features"] = traced.features, head
+    features = _features(traced, schema)
+    head = None if features is None else features[1]
+    known |= {} if features is None else {"features": features}
     known |= {_name(site, traced): (site, step) for site, step in steps.items() if site.module}
     if layers is None:
-        names = [*measured, *(_name(site, traced) for site in hidden_sites(traced))]
+        hidden = hidden_sites(traced) if schema.class_axis is None else []
+        names = [
+            *measured,
+            *(_name(s, traced) for s in hidden if head is None or s not in head.sites),
+        ]
         names += ["features"] if head and head.operation != "input" else []
     else:
         for layer in set(layers) & {*tensors} - {*measured}:
@@ -84,8 +92,15 @@ def choose_taps(network: nn.Module | None, x: Inputs, layers: Sequence[str] | No
     for name in dict.fromkeys(names):
         site, step = known[name]
         view = _input_view(network, x, name, traced) if site is None else _view(step)
-        picked = site is not None and site.side.startswith("picked")
-        fitted = View() if picked else _with_padding(view, step, traced, real)
+        fitted: View | None = view._replace(gaps=name in schema.gaps)
+        if site is not None and site.side.startswith("picked"):
+            fitted = View()
+        elif name == "features" and traced.folded:
+            fitted = View(0, 2, sequence=True, folded=True)
+        elif site and schema.class_axis is not None and len(step.shape) == len(traced.shape):
+            fitted = view._replace(each=True)
+        elif fitted is not None:
+            fitted = _with_padding(fitted, step, traced, real, partial(_shorter, network, x, site))
         if fitted is None and layers is not None:
             raise ValueError(
                 f"The layer {name!r} has another length than the padded input, so its padding "
@@ -101,6 +116,26 @@ def choose_taps(network: nn.Module | None, x: Inputs, layers: Sequence[str] | No
     on_input = bool(head and head.operation == "input" and read == {FIRST} == head.roots)
     linear = traced.features if traced.ends_linearly and ("features" in read or on_input) else None
     return Plan(taps, rules, sorted(traced.indices), linear and linear.module)
+
+
+def _features(traced: Trace, schema: Schema) -> tuple[Site, Step] | None:
+    """What the last layer reads, or what an encoder returns."""
+    if not schema.family.has_targets:
+        return traced.runs[-1].site, traced.steps[traced.runs[-1].output]
+    if schema.class_axis is not None and (final := traced.final) is not None:
+        step = traced.steps[final.sources[0]]
+        return next(((site, step) for site in step.sites[::-1] if site.side == "input"), None)
+    entry = traced.features and traced.features._replace(side="input")
+    steps = [s for s in traced.steps if entry in s.sites and (s.rows is not None or traced.folded)]
+    return (traced.features, steps[0]) if traced.features and steps else None
+
+
+def _shorter(network: nn.Module, x: Inputs, site: Site | None, length: int) -> tuple[int, ...]:
+    """The shape at a site, for inputs that have lost the last of so many positions."""
+    cut = nested.mapped(x, lambda _, t: t[:, :-1] if t.shape[1:2] == (length,) else t)
+    with suppress(ValueError):
+        return next((step.shape for step in trace(network, cut).steps if site in step.sites), ())
+    return ()
 
 
 def _is_quantity(name: str, tensor: Tensor, traced: Trace) -> bool:
@@ -164,7 +199,13 @@ def _takes_shorter(network: nn.Module, x: Inputs, name: str) -> bool:
     return True
 
 
-def _with_padding(view: View, step: Step, traced: Trace, real: Tensor | None) -> View | None:
+def _with_padding(
+    view: View,
+    step: Step,
+    traced: Trace,
+    real: Tensor | None,
+    shorter: Callable[[int], tuple[int, ...]],
+) -> View | None:
     """Line the tap's positions up with the inputs' padding; None if that cannot be done."""
     shape = [size for axis, size in enumerate(step.shape) if axis != view.rows]
     if view.channel is not None and len(shape) != 2:
@@ -179,6 +220,7 @@ def _with_padding(view: View, step: Step, traced: Trace, real: Tensor | None) ->
     full = real.shape[1] if real.ndim == 2 else length if length in sizes else next(iter(sizes), 0)
     if full not in sizes:  # the tap comes from other inputs, such as an image beside a text
         return unpadded
-    if length != longest and not full <= length <= full + _MOST_ADDED:
+    # Further positions are tokens that the network puts first, if their number stays the same.
+    if length not in (longest, full) and (length < full or length - 1 not in shorter(full)):
         return None
     return view._replace(sequence=True, padded=True, added=max(0, length - full), ragged=True)

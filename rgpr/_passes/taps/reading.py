@@ -46,6 +46,7 @@ class TapReader:
         def visit(site: Site, h: Tensor) -> None:
             for index in self._sites.get(site, ()):
                 view, own = taps[index].view, real
+                h = h.reshape(rows, -1, h.shape[-1]) if view.folded else h
                 if own is not None and (size := h.size(view.rows)) != rows:
                     own = own.narrow(0, sum(map(len, found[index])), size)
                 found[index].append(read(index, Activations.of(h, view, own)))

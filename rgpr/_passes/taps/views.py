@@ -20,6 +20,9 @@ class View(NamedTuple):
     padded: bool = False  # whether the inputs' padding lies along them
     added: int = 0  # tokens that the network puts before those of its input
     ragged: bool = False  # whether rows differ in length, as texts do, so that no position is fixed
+    each: bool = False  # whether every position is kept, for outputs that have positions too
+    folded: bool = False  # whether the rows' axis holds several rows of each input in turn
+    gaps: bool = False  # whether it is an input that may hold NaN, which then counts as 0
 
 
 class Activations(NamedTuple):
@@ -35,6 +38,7 @@ class Activations(NamedTuple):
         if h.is_nested:  # torch's own TransformerEncoder strips the padding for its layers
             h = h.to_padded_tensor(0.0)
         h = working(h.movedim(view.rows, 0) if view.rows else h)
+        h = h.nan_to_num(0, torch.inf, -torch.inf) if view.gaps else h
         if real is None or not view.padded:
             return cls(h, view, None)
         length = h.shape[2 if view.channel == 1 else 1]
@@ -44,6 +48,8 @@ class Activations(NamedTuple):
     def has_positions(self) -> bool:
         """Whether there is anything to summarise."""
         h, channel = self.values, self.view.channel or 1
+        if self.view.each:
+            return False
         return self.view.sequence or any(n > 1 for i, n in enumerate(h.shape) if i and i != channel)
 
     def units(self) -> Tensor:
@@ -63,6 +69,8 @@ class Activations(NamedTuple):
 
     def summary(self) -> Tensor:
         """Each channel's mean and standard deviation over the real positions; else the units."""
+        if self.view.each:
+            return self.values.movedim(self.view.channel or 1, -1)
         if (self.values.ndim == 2 and not self.view.sequence) or not self.has_positions:
             return self.units()
         h, axis, real = self.by_position()

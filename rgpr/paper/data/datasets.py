@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rgpr._core.arguments import choice
-from rgpr.fitting import FEWEST_ROWS
 from rgpr.paper.data import sources
+from rgpr.splitting import FEWEST_ROWS
 
 Pair = tuple[Tensor, Tensor]
 FEWEST_OWN = 50  # rows or images of a user's own data

@@ -16,9 +16,9 @@ from torch import Tensor
 from torch.utils.data import Dataset, Subset
 
 from rgpr._core.arguments import warn
-from rgpr.fitting import FEWEST_ROWS
 from rgpr.paper.data import datasets, pictures, sources
 from rgpr.paper.experiments import environment
+from rgpr.splitting import FEWEST_ROWS
 
 Transform = Callable[[Image.Image], Tensor]
 Images = Dataset[tuple[Tensor, int]]
@@ -129,6 +129,20 @@ def labelled(
         rows[part], rows["train"] = rows[part] + rows["train"][:lacking], rows["train"][lacking:]
     images = _Files(samples, transform)
     return classes, [Subset(images, part) for part in rows.values()]
+
+
+def split(
+    folder: str | os.PathLike[str], transform: Transform, seed: int
+) -> tuple[list[str], list[Images]]:
+    """As `labelled`, or with no classes if all the images lie directly in the folder."""
+    root = Path(folder).expanduser()
+    if not root.is_dir() or any(map(has_images, filter(Path.is_dir, root.glob("[!._]*")))):
+        return labelled(folder, transform, seed)
+    images = unlabelled(folder, transform)
+    validation, test = datasets.held_out_sizes(len(images), f"images to learn from in {folder}")
+    order = torch.randperm(len(images), generator=torch.Generator().manual_seed(seed))
+    parts = order.split([len(images) - validation - test, validation, test])
+    return [], [Subset(images, part.tolist()) for part in parts]
 
 
 def _parts(root: Path) -> dict[str, Path]:

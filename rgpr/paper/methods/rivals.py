@@ -42,7 +42,8 @@ def compare(
     record: Callable[..., None] = partial(run.record, "rivals")
     tempered = rgpr.TemperatureScaling(model.base.network).fit(validation)
     for name, each in {"Temperature": tempered, "rgpr.fit": model}.items():
-        prediction, labels = each._predict_examples(each._reader.examples(test))
+        prediction, labels, _ = each._predict_examples(each._reader.examples(test))
+        assert labels is not None
         record(name, inputs="test set", **classifier_scores(prediction.probs, labels))
     predictions = {"test set": prediction}
     usual = {"rgpr.fit": prediction.novelty} | rivals.novelty(test)
@@ -100,7 +101,7 @@ class Rivals:
             first = next(self._data.inputs(train))
             self._head, taps = (
                 trace(network, first).head("Rivals"),
-                choose_taps(network, first, None),
+                choose_taps(network, first, None, self._data.schema),
             )
         self._reader = TapReader(taps._replace(taps=[tap for tap in taps.taps if tap.site]))
         layer = network.get_submodule(self._head.module)

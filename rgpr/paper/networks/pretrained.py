@@ -29,14 +29,11 @@ def small_lenet(run: Run) -> tuple[nn.Module, Transform, str]:
     return network, transform, f"{recipe.title}, pretrained on an {data.title}"
 
 
-def timm_backbone(
-    weights: str, size: int, device: torch.device
-) -> tuple[nn.Module, Transform, str]:
-    """A timm model without its head, from the local folder `weights` or else from the hub."""
+def timm_classifier(weights: str = "") -> Any:
+    """A timm model from the local folder `weights`, or else ResNet-18 from the hub."""
     import safetensors.torch
     import timm
 
-    size = count("image_size", size, minimum=32)
     folder = Path(weights).expanduser() if weights else _download()
     if not all((folder / name).is_file() for name in ("config.json", "model.safetensors")):
         raise FileNotFoundError(
@@ -51,10 +48,18 @@ def timm_backbone(
         raise ValueError(
             f"{path} is truncated or damaged ({error}). Delete it, and download or copy it again."
         ) from error
+    return network
+
+
+def timm_backbone(
+    weights: str, size: int, device: torch.device
+) -> tuple[nn.Module, Transform, str]:
+    """The same without its head."""
+    size, network = count("image_size", size, minimum=32), timm_classifier(weights)
     network.reset_classifier(0)
     normalise = v2.Normalize(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
     transform = v2.Compose([v2.Resize(size), v2.CenterCrop(size), *_TO_TENSOR, normalise])
-    title = f"{folder.name if weights else _HUB_MODEL} at {size} pixels"
+    title = f"{Path(weights).name if weights else _HUB_MODEL} at {size} pixels"
     return network.to(device).eval(), transform, title
 
 
@@ -70,3 +75,43 @@ def _download() -> Path:
             "config.json and model.safetensors in a folder, and pass that as weights."
         ) from error
     return Path(files[0]).parent
+
+
+def loading_script(network: nn.Module, size: int) -> str:
+    """A program that rebuilds this backbone, any head and the transform, and loads its model."""
+    backbone, *head = network.children()
+    steps = "v2.ToImage(), v2.ToDtype(torch.float32, scale=True)"
+    if config := getattr(backbone, "pretrained_cfg", None):
+        module, build = (
+            "import timm",
+            f"timm.create_model({config['architecture']!r}, num_classes=0)",
+        )
+        normalise = f"v2.Normalize({config['mean']}, {config['std']})"
+        steps = f"v2.Resize({size}), v2.CenterCrop({size}), {steps}, {normalise}"
+    else:
+        width = backbone.get_submodule("block1.0").out_channels
+        module, build = (
+            "from rgpr.paper.networks.architectures import lenet",
+            f"lenet(width={width})",
+        )
+        build += "\nbackbone.head = torch.nn.Identity()"
+        steps = f"v2.Grayscale(), v2.Resize((28, 28)), {steps}"
+    layers = "".join(f", torch.nn.Linear({h.in_features}, {h.out_features})" for h in head)
+    return f"""import sys
+
+import safetensors.torch
+import torch
+from PIL import Image
+from torchvision.transforms import v2
+
+import rgpr
+{module}
+
+backbone = {build}
+network = torch.nn.Sequential(backbone{layers})
+safetensors.torch.load_model(network, "your_own_network.safetensors")
+model = rgpr.load("your_own_model.safetensors", network)
+
+transform = v2.Compose([{steps}])
+images = [transform(Image.open(path).convert("RGB")) for path in sys.argv[1:]]
+print(model.predict(torch.stack(images)).to_frame().round(2))"""

@@ -12,10 +12,12 @@ from rgpr._passes.network.training import seeded
 from rgpr.paper.data import datasets, intents, outliers
 
 Batches = list[tuple[dict[str, Tensor], Tensor]]
-_TEXT, _VISION = "sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small"
+TEXT, VISION = "sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small"
+TAGGER = "dslim/bert-base-NER"
 _REVISIONS = {
-    _TEXT: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
-    _VISION: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    TAGGER: "d1a3e8f13f8c3566299d95fcfc9a8d2382a9affc",
+    TEXT: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    VISION: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
 }
 _TINY = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
 
@@ -81,10 +83,9 @@ def text(profile: str, seed: int, device: torch.device) -> Task:
             parts = {name: _made_up(size, name == "oos_test") for name, size in sizes.items()}
         titles = "made-up queries (synthetic)", "an untrained BERT of 2 blocks"
     else:
-        encoder = _pretrained(_TEXT)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(_TEXT, revision=_REVISIONS[_TEXT])
+        encoder, tokenizer = pretrained(TEXT), pretrained(TEXT, "AutoTokenizer")
         parts = {name: _tokenized(tokenizer, *pair) for name, pair in intents.read().items()}
-        titles = "CLINC150", _TEXT
+        titles = "CLINC150", TEXT
     with seeded(seed):
         network = TextClassifier(encoder, 1 + max(int(y.max()) for _, y in parts["train"]))
     unknown = {"out of scope": parts["oos_test"]}
@@ -102,7 +103,7 @@ def images(profile: str, seed: int, device: torch.device) -> Task:
             config = transformers.Dinov2Config(image_size=28, patch_size=14, **_TINY)  # type: ignore[arg-type]
             encoder, name = transformers.Dinov2Model(config), "an untrained DINOv2 of 2 blocks"
         else:
-            encoder, name = _pretrained(_VISION), f"{_VISION} at {size} pixels"
+            encoder, name = pretrained(VISION), f"{VISION} at {size} pixels"
         network = ImageClassifier(encoder, data.outputs, size).to(device)
 
     def batched(x: Tensor, y: Tensor, rows: int | None) -> Batches:
@@ -125,14 +126,14 @@ _IMAGES: dict[str, tuple[int | None, int | None, int | None, int]] = {
 }
 
 
-def _pretrained(name: str) -> Any:
+def pretrained(name: str, kind: str = "AutoModel") -> Any:
+    """One of the three models from the hub, or its tokenizer, by that class of `transformers`."""
     import transformers
 
     transformers.logging.disable_progress_bar()
     try:
-        return transformers.AutoModel.from_pretrained(
-            name, revision=_REVISIONS[name], use_safetensors=True
-        )
+        loader = getattr(transformers, kind)
+        return loader.from_pretrained(name, revision=_REVISIONS[name], use_safetensors=True)
     except OSError as error:
         raise OSError(
             f"{name} could not be downloaded from huggingface.co ({error}). Try again, or use the "

@@ -35,7 +35,7 @@ class KroneckerLaplace(Laplace):
 
     Args:
         network: A trained network.
-        likelihood: "classification" or "regression".
+        likelihood: "classification", "regression" or "multilabel".
         prior_precision: τ of the prior N(0, I/τ). "evidence" maximises the marginal likelihood,
             which is far too wide over all layers. None tightens that until it shrinks the
             logits by at most 5 %. `tune(validation)` picks it by validation NLL.
@@ -261,7 +261,7 @@ class KroneckerLaplace(Laplace):
         means, variances, labels = [], [], []
         for x, y in examples():  # one pass gives the variances under all priors
             labels.append(y)
-            for mean, layers in self._jacobians(x, centred=noise is None):
+            for mean, layers in self._jacobians(x, centred=self._family.HAS_CLASSES):
                 shares = (factors.variances(self._factors[n], a, g, priors) for n, a, g in layers)
                 means.append(double(mean).cpu())
                 variances.append(sum(shares, torch.zeros(())).cpu())

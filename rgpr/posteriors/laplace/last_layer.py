@@ -34,7 +34,7 @@ class LastLayerLaplace(Laplace, OnePassMethod):
 
     Args:
         network: A trained network whose last layer is an `nn.Linear`.
-        likelihood: "classification" or "regression".
+        likelihood: "classification", "regression" or "multilabel".
         prior_precision: τ of the prior N(0, I/τ). "evidence" maximises the marginal likelihood,
             as in the paper. None tightens that until it shrinks the logits by at most 5 %.
             `tune(validation)` picks it by validation NLL.
@@ -72,7 +72,7 @@ class LastLayerLaplace(Laplace, OnePassMethod):
     def __init__(
         self,
         network: nn.Module,
-        likelihood: str = "classification",
+        likelihood: str | None = "classification",
         prior_precision: float | str | None = None,
         structure: str = "kron",
     ) -> None:
@@ -128,7 +128,7 @@ class LastLayerLaplace(Laplace, OnePassMethod):
             errors = Residuals.of([(self._reader.finite(held_out.outputs), held_out.known_targets)])
             self._choose_prior(errors, partial(self._under_priors, held_out))
             return
-        self.temperature, self._isotropic = 1.0, True
+        self.temperature, self._isotropic = 1.0, self._family.HAS_CLASSES
         found = list[tuple[float, float, float]]()
         priors = [10.0**power for power in (20, *range(8, -5, -1))]
         for prior, cached in zip(priors, self._under_priors(held_out, priors), strict=True):

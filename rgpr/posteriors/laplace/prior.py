@@ -42,7 +42,7 @@ class Laplace(BaseMethod):
     _evidence = False  # whether the marginal likelihood's prior is taken as it is
 
     def __init__(
-        self, network: nn.Module, likelihood: str, prior_precision: float | str | None
+        self, network: nn.Module, likelihood: str | None, prior_precision: float | str | None
     ) -> None:
         super().__init__(network, likelihood)
         self._given_prior = self._prior = None
@@ -158,7 +158,7 @@ def _is_harmless(posterior: Cached, plain: Cached) -> bool:
     The probabilities would not show it: on a training row they stay at 1 while its logits halve.
     """
     shifts, regression = posterior.means - plain.means, plain.family.HAS_NOISE
-    if not regression and shifts.shape[2] > 1:  # softmax ignores a shift of all logits
+    if plain.family.HAS_CLASSES and shifts.shape[2] > 1:  # softmax ignores a shift of all logits
         shifts = shifts - shifts.mean(dim=2, keepdim=True)
     added = posterior.variance - plain.variance + shifts.square().mean(dim=0)
     return bool((added / (plain.variance if regression else _LOGIT_VARIANCE)).mean() <= 1)

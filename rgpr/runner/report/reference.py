@@ -17,7 +17,7 @@ _METHODS = {
     "BaseMethod": "fit tune outputs learn forward examples",
     "SWAG": "fit collect",
     "SVGP": "fit",
-    "Prediction": "sets interval",
+    "Prediction": "sets interval to_frame",
 }
 _WITH_PROPERTIES = ("RGPR", "Prediction")
 

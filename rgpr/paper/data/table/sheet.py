@@ -20,7 +20,7 @@ import pandas as pd
 from rgpr.paper.data.table.numbers import GAPS, is_number, tidy
 
 _LIMITS = {"CSV": 500, "Excel": 20}  # MB
-# Among all encodings, a few accents in a table of numbers are too little to choose by.
+# In order of preference, since a table of numbers has too few letters to guess a language from.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SAVE_AGAIN = "Save it as CSV in UTF-8, or as .xlsx."
 _SAMPLE = 2**16  # characters
@@ -48,13 +48,7 @@ class Sheet:
             )
         self._path, self.notes = path, list[str]()
         self._converted = self._as_csv() if kind == "Excel" else None
-        found = charset_normalizer.from_bytes(
-            self._converted or path.read_bytes(), cp_isolation=_ENCODINGS, threshold=math.inf
-        ).best()
-        if found is None:
-            raise ValueError(f"this is no text in UTF-8, UTF-16 or Windows-1252. {_SAVE_AGAIN}")
-        self._encoding = found.encoding.replace("utf_8", "utf_8_sig")  # which skips a leading mark
-        del found  # it holds the whole file
+        self._encoding = "utf_8" if kind == "Excel" else _encoding(path)
         self._survey()
 
     def __len__(self) -> int:
@@ -162,6 +156,14 @@ class Sheet:
         finally:
             book.close()
         return b""
+
+
+def _encoding(path: Path) -> str:
+    """The first of `_ENCODINGS` that fits. By "utf_8_sig", a mark at the start is skipped."""
+    matches = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf)
+    if not matches:
+        raise ValueError(f"this is no text in UTF-8, UTF-16 or Windows-1252. {_SAVE_AGAIN}")
+    return min((each.encoding for each in matches), key=_ENCODINGS.index).replace("8", "8_sig")
 
 
 def _split(sample: str, delimiters: str = ",;\t|") -> tuple[str, list[list[str]]]:

@@ -1,0 +1,63 @@
+"""Outputs at many positions, as a tagger's or a segmenter's. In a `Pass` each position is a row."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from rgpr._passes.data import padding
+from rgpr._passes.data.nested import Inputs
+
+Grid = tuple[int, ...]  # the number of inputs, and then the size of each axis of positions
+AT_ONCE = 2**22  # outputs of one batch
+_SAMPLED = 128  # positions of each input that fit, tune and calibrate
+
+
+def as_rows(tap: Tensor, grid: Grid | None) -> Tensor:
+    """A tap's values at each position of the outputs, (rows · positions, d).
+
+    Args:
+        tap: A summary (n, d), which all positions of an input share, or (n, *positions, d) at any
+            resolution, of which the nearest position is taken.
+        grid: Of the outputs, if they have positions.
+    """
+    if grid is None:
+        return tap
+    if tap.ndim == 2:
+        tap = tap.reshape(tap.shape[0], *[1] * (len(grid) - 1), -1).expand(*grid, -1)
+    for axis in range(1, len(grid)):
+        if tap.shape[axis] != grid[axis]:
+            centres = 2 * torch.arange(grid[axis], device=tap.device) + 1
+            tap = tap.index_select(axis, centres * tap.shape[axis] // (2 * grid[axis]))
+    return tap.reshape(-1, tap.shape[-1])
+
+
+def valid(rules: list[padding.Rule], x: Inputs, grid: Grid) -> Tensor:
+    """Booleans of the grid's shape, which are False where there is only padding."""
+    found = torch.ones(grid, dtype=torch.bool)
+    real = padding.real_positions(rules, x) if len(grid) == 2 else None
+    if real is None or (real.ndim == 2 and real.shape[1] != grid[1]):
+        return found
+    return padding.aligned(real, found, grid[1], 0)
+
+
+def sample(
+    real: Tensor, targets: Tensor | None, ignored: int, generator: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    """Draw a bounded number of each input's positions, but none that is padding or ignored.
+
+    Returns:
+        Their numbers among all positions of the batch, and the input that each belongs to.
+    """
+    if targets is not None and targets.numel() != real.numel():
+        raise ValueError(
+            f"The labels have the shape {tuple(targets.shape)}, but the network gives outputs at "
+            f"{tuple(real.shape)}. Pass a label for each position, and {ignored} to leave it out."
+        )
+    counted = real if targets is None else real & (targets.view_as(real) != ignored)
+    keys = torch.rand(real.shape, generator=generator).where(counted, -1).flatten(1)
+    keys, places = keys.topk(min(_SAMPLED, keys.shape[1]), dim=1)
+    owners = torch.arange(len(real))[:, None].expand_as(places)[keys >= 0]
+    return owners * math.prod(real.shape[1:]) + places[keys >= 0], owners
