@@ -9,8 +9,12 @@ import torch
 from torch import Tensor
 
 from rgpr._core.precision import result
+from rgpr._passes.data.schema import Schema
+from rgpr.decisions.conformal import Conformal
 from rgpr.likelihoods import Likelihood
+from rgpr.likelihoods.information import Information
 from rgpr.likelihoods.outputs import Outputs
+from rgpr.prediction import Prediction
 
 
 class Answer(NamedTuple):
@@ -53,3 +57,36 @@ class Answer(NamedTuple):
             novelty = novelty.nan_to_num(limit, limit)
         found = {"mean": mean, "variance": variance, "probs": probs, "novelty": novelty}
         return {name: column for name, column in found.items() if column is not None}
+
+    def prediction(
+        self,
+        columns: dict[str, Tensor],
+        schema: Schema,
+        noise: Tensor | None,
+        scores: Conformal | str,
+    ) -> Prediction:
+        """With all else that a prediction has. `scores` may instead say why there are none."""
+        mean = columns["mean"].contiguous()
+        if schema.outputs not in (None, mean.shape[1]):
+            raise ValueError(
+                f"The network gives {mean.shape[1]} outputs for these inputs, and gave "
+                f"{schema.outputs} before. Pass inputs of the shape that the model was fitted on."
+            )
+        zeros = mean.new_zeros(len(mean), 1)
+        residual, added = self.residual or (zeros, zeros)
+        each, shown = self.by_tap or (zeros[:, :0], {})
+        rest = torch.cat([residual, result(each)], dim=1).nan_to_num(torch.inf, torch.inf)
+        residual, *by_tap = rest.T.contiguous()
+        return Prediction(
+            mean,
+            columns["variance"].contiguous(),
+            residual,
+            columns.get("probs"),
+            noise,
+            {name: by_tap[column] for name, column in shown.items()},
+            columns.get("novelty"),
+            scores,
+            (Information(schema.family, self.outputs, added, noise, self.outputs._grid),),
+            _family=schema.family,
+            _classes=schema.classes,
+        )

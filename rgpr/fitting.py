@@ -163,12 +163,10 @@ def _run(
     taps = {name: positions.as_rows(tap, seen.grid) for name, tap in taps.items()}
     base._reader.finite(seen.outputs)
     seen = replace(seen, taps=taps, predicted=base._family.predicted(seen.outputs))
-    if seen.grid is None:
-        return replace(seen, owners=torch.arange(len(x)))
-    real = positions.valid(term.plan.padding, x, seen.grid)
-    rows, owners = positions.sample(real, seen.targets, base._schema.ignore_index, generator)
-    targets = None if seen.targets is None else seen.targets.flatten()
-    return replace(replace(seen, targets=targets)[rows], owners=owners)
+    real = positions.valid(term.plan.padding, x, seen.grid) if seen.grid else None
+    ignored = base._schema.ignore_index
+    rows, owners, targets = positions.counted(len(x), real, seen.targets, ignored, generator)
+    return replace(replace(seen, targets=None)[rows], owners=owners, targets=targets)
 
 
 def _widely(run: Callable[[Keep, Inputs, Tensor], Pass], term: Term, x: Inputs, y: Tensor) -> Pass:

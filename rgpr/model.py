@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from rgpr._core.arguments import choice, count, warn
 from rgpr._core.constants import Constants
 from rgpr._core.context import evaluating
-from rgpr._core.precision import result, widening
+from rgpr._core.precision import widening
 from rgpr._passes import positions
 from rgpr._passes.data import batches, nested
 from rgpr._passes.data.nested import Inputs
@@ -32,7 +32,6 @@ from rgpr.answer import Answer
 from rgpr.decisions.conformal import Conformal
 from rgpr.exported import ExportedModel
 from rgpr.likelihoods import LIKELIHOODS, Likelihood
-from rgpr.likelihoods.information import Information
 from rgpr.prediction import UNCALIBRATED, Prediction, joined
 
 NEEDS_FENCE = "That takes the fence of radial taps: use rgpr.fit, or RGPR(base, taps='radial')."
@@ -255,7 +254,7 @@ class Model(ABC):
         """
         parts, targets, owners = [], [], []
         inputs, generator = 0, torch.Generator().manual_seed(0)
-        latest: list[Tensor] = []
+        latest, ignored = list[Tensor](), self._reader.schema.ignore_index
 
         def batch(example: tuple[Inputs, Tensor]) -> Inputs:
             latest.append(example[1])
@@ -263,7 +262,8 @@ class Model(ABC):
 
         with evaluating("Predicting"):
             for x, part, grid in self._predict_batches(map(batch, examples), link, samples, 0):
-                rows, own, y = self._counted(x, batches.given(latest.pop()), grid, generator)
+                real, y = self._valid(x, grid) if grid else None, batches.given(latest.pop())
+                rows, own, y = positions.counted(len(x), real, y, ignored, generator)
                 also(x, rows)
                 parts.append(part._mapped(lambda t, rows=rows: t[rows], _information=()))  # type: ignore[misc]
                 targets += [] if y is None else [y]
@@ -271,35 +271,14 @@ class Model(ABC):
                 inputs += len(x)
         return joined(parts), torch.cat(targets) if targets else None, torch.cat(owners)
 
-    def _counted(
-        self, x: Inputs, targets: Tensor | None, grid: Grid | None, generator: torch.Generator
-    ) -> tuple[Tensor | slice, Tensor, Tensor | None]:
-        """The rows of a batch that count, the input of each, and their targets."""
-        if grid is None:
-            return slice(None), torch.arange(len(x)), targets
-        ignored = self._reader.schema.ignore_index
-        rows, owners = positions.sample(self._valid(x, grid), targets, ignored, generator)
-        return rows, owners, None if targets is None else targets.flatten()[rows]
-
     def _valid(self, x: Inputs, grid: Grid) -> Tensor:
         """Which positions are not padding. Only RGPR has measured how that is marked."""
         return positions.valid([], x, grid)
 
-    def _arranged(self, column: Tensor, grid: Grid | None) -> Tensor:
-        """A column, (rows,) or (rows, outputs), in the shape of the network's own outputs."""
-        shape = self._reader.schema.output_shape
-        if shape is None:
-            return column
-        if grid is not None:
-            return column.reshape(*grid, *column.shape[1:])
-        if column.ndim == 2:
-            return column.reshape(-1, *shape)
-        return column.reshape(-1, *[1] * (len(shape) - 1)).expand(-1, *shape[:-1])
-
     def _shaped(self, found: Prediction, x: Inputs, grid: Grid | None) -> Prediction:
-        if self._reader.schema.output_shape is None:
+        if (shape := self._reader.schema.output_shape) is None:
             return found
-        noise, arranged = found._noise_std, partial(self._arranged, grid=grid)
+        noise, arranged = found._noise_std, partial(positions.arranged, shape=shape, grid=grid)
         noise = None if noise is None else arranged(noise[None])[0]
         return found._mapped(arranged, _noise_std=noise, _valid=grid and self._valid(x, grid))
 
@@ -315,32 +294,10 @@ class Model(ABC):
         for network in () if finite else self._reader.networks:
             require_finite_weights(network)
         noise = None if self.noise_std is None else self.noise_std.clone()
-        limit = None if finite else torch.inf
-        found = answer.columns(self._family, noise, limit, samples, generator)
-        zeros = found["mean"].new_zeros(len(found["mean"]), 1)
-        residual, added = answer.residual or (zeros, zeros)
-        each, shown = answer.by_tap or (zeros[:, :0], {})
-        rest = torch.cat([residual, result(each)], dim=1).nan_to_num(torch.inf, torch.inf)
-        residual, *by_tap = rest.T.contiguous()
-        grid, schema = answer.outputs._grid, self._reader.schema
-        if schema.outputs not in (None, found["mean"].shape[1]):
-            raise ValueError(
-                f"The network gives {found['mean'].shape[1]} outputs for these inputs, and gave "
-                f"{schema.outputs} before. Pass inputs of the shape that the model was fitted on."
-            )
-        return Prediction(
-            found["mean"].contiguous(),
-            found["variance"].contiguous(),
-            residual,
-            found.get("probs"),
-            noise,
-            {name: by_tap[column] for name, column in shown.items()},
-            found.get("novelty"),
-            scores,
-            (Information(self._family, answer.outputs, added, noise, grid),),
-            _family=self._family,
-            _classes=schema.classes,
-        ), grid
+        found = answer.columns(
+            self._family, noise, None if finite else torch.inf, samples, generator
+        )
+        return answer.prediction(found, self._reader.schema, noise, scores), answer.outputs._grid
 
     def _module_outputs(
         self, ranks: Conformal | None, fixed: Constants, x: Inputs
@@ -350,7 +307,8 @@ class Model(ABC):
         noise = fixed.like("noise", answer.variance) if "noise" in fixed else None
         found = answer.columns(self._family, noise, torch.finfo(answer.variance.dtype).max)
         found |= {} if ranks is None else {"p_value": ranks.p_values(found["novelty"])}
-        return {name: self._arranged(each, answer.outputs._grid) for name, each in found.items()}
+        shape, grid = self._reader.schema.output_shape, answer.outputs._grid
+        return {name: positions.arranged(each, shape, grid) for name, each in found.items()}
 
     # Decisions
 

@@ -43,21 +43,45 @@ def valid(rules: list[padding.Rule], x: Inputs, grid: Grid) -> Tensor:
     return padding.aligned(real, found, grid[1], 0)
 
 
-def sample(
-    real: Tensor, targets: Tensor | None, ignored: int, generator: torch.Generator
-) -> tuple[Tensor, Tensor]:
-    """Draw a bounded number of each input's positions, but none that is padding or ignored.
+def arranged(column: Tensor, shape: list[int] | None, grid: Grid | None) -> Tensor:
+    """A column, (rows,) or (rows, outputs), in the layout of the network's own outputs.
 
-    Returns:
-        Their numbers among all positions of the batch, and the input that each belongs to.
+    Args:
+        column: Of a prediction.
+        shape: Of one input's outputs, if they have several axes.
+        grid: If the rows are positions. A regression's values are all outputs of one row instead.
     """
+    if shape is None:
+        return column
+    if grid is not None:
+        return column.reshape(*grid, *column.shape[1:])
+    if column.ndim == 2:
+        return column.reshape(-1, *shape)
+    return column.reshape(-1, *[1] * (len(shape) - 1)).expand(-1, *shape[:-1])
+
+
+def counted(
+    inputs: int,
+    real: Tensor | None,
+    targets: Tensor | None,
+    ignored: int,
+    generator: torch.Generator,
+) -> tuple[Tensor | slice, Tensor, Tensor | None]:
+    """The rows of a batch that count, the input that each belongs to, and their targets.
+
+    Without positions those are all. Otherwise a bounded number of each input's is drawn from those
+    that are `real`, and whose label is not `ignored`.
+    """
+    if real is None:
+        return slice(None), torch.arange(inputs), targets
     if targets is not None and targets.numel() != real.numel():
         raise ValueError(
             f"The labels have the shape {tuple(targets.shape)}, but the network gives outputs at "
             f"{tuple(real.shape)}. Pass a label for each position, and {ignored} to leave it out."
         )
-    counted = real if targets is None else real & (targets.view_as(real) != ignored)
-    keys = torch.rand(real.shape, generator=generator).where(counted, -1).flatten(1)
+    wanted = real if targets is None else real & (targets.view_as(real) != ignored)
+    keys = torch.rand(real.shape, generator=generator).where(wanted, -1).flatten(1)
     keys, places = keys.topk(min(_SAMPLED, keys.shape[1]), dim=1)
     owners = torch.arange(len(real))[:, None].expand_as(places)[keys >= 0]
-    return owners * math.prod(real.shape[1:]) + places[keys >= 0], owners
+    rows = owners * math.prod(real.shape[1:]) + places[keys >= 0]
+    return rows, owners, None if targets is None else targets.flatten()[rows]

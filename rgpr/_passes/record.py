@@ -34,7 +34,7 @@ class Pass:
         assert self.owners is not None
         return self.owners
 
-    def __getitem__(self, rows: Tensor) -> Pass:
+    def __getitem__(self, rows: Tensor | slice) -> Pass:
         """Some of the rows."""
         return _combined([self], lambda tensors: tensors[0][rows])
 

@@ -11,6 +11,7 @@ from rgpr import cnngp
 from rgpr._core import precision
 from rgpr._passes.network.training import seeded
 from tests import cases
+from tests.saved import calibrated
 from tests.test_module import assert_agrees
 
 every = pytest.mark.parametrize(("name", "likelihood"), cases.EVERY)
@@ -148,3 +149,18 @@ def test_a_default_device_reaches_the_network_but_not_fit_or_evaluate(likelihood
             head = cnngp.GPHead(4, 3, features=cnngp.SORF)
             assert cnngp.elbo(head, test[0].to(device), test[1], total=96).isfinite()
     cases.assert_same(found, plain.predict(test), 1e-2)
+
+
+@pytest.mark.filterwarnings("ignore:.*worse than chance")  # the networks are untrained
+@pytest.mark.parametrize("name", calibrated.SINCE_3)
+def test_encoders_several_labels_and_positions_agree_with_the_cpu(name, device):
+    build, data, make = calibrated.SINCE_3[name]
+    network, (train, validation, test) = build(), map(data, range(3))
+    here, there = (
+        make(each, train, validation, "classification")
+        for each in (network, copy.deepcopy(network).to(device))
+    )
+    found, expected = there.predict(test), here.predict(test)
+    cases.assert_same(found, expected, 1e-2)
+    assert (found.p_value - expected.p_value).abs().mean() < 0.01
+    assert there.module()(test[0].to(device))["p_value"].shape == expected.p_value.shape
