@@ -32,9 +32,8 @@ def sentences(
         for (word, _), place in zip(part.sentences[row], starts[row].nonzero()[:, 0], strict=False):
             p = found.p_value[row, place].item()
             colour = to_hex(mpl.colormaps["Oranges"](0.65 * (1 - _P_VALUES(p))))
-            kept = " ".join(
-                name for name, keep in zip(classes, sets[row, place], strict=True) if keep
-            )
+            tags = [name for name, keep in zip(classes, sets[row, place], strict=True) if keep]
+            kept = " ".join(tags) if len(tags) < 4 else f"{len(tags)} tags"
             text = f"<u><b>{escape(word)}</b></u>" if unknown[row, place] else escape(word)
             looks = f"display: inline-block; margin: 2px; padding: 2px 6px; background: {colour}"
             small = f"<small>p = {p:.2f}<br>{{{escape(kept)}}}</small>"
