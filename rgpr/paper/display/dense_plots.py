@@ -9,10 +9,10 @@ import pandas as pd
 from matplotlib.colors import ListedColormap, LogNorm, to_hex
 from matplotlib.patches import Patch
 
-from rgpr import Prediction
 from rgpr.paper.display import page, plots
 from rgpr.paper.networks.dense import IGNORED, Part
 from rgpr.paper.results import source
+from rgpr.prediction import Prediction
 
 _P_VALUES = LogNorm(0.01, 1, clip=True)
 
