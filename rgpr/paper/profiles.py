@@ -38,9 +38,9 @@ class Profile:
         """Where a notebook's network comes from: the user's function, a download, or a recipe."""
         if own and architecture != "auto":
             raise ValueError("own_network and architecture both choose the network: give one.")
-        if architecture in public.FILES and dataset != "cifar10":
-            raise ValueError("The public ResNets are for dataset cifar10.")
-        if own or architecture in public.FILES:
+        if architecture in public.NAMES:
+            public.check(architecture, dataset)
+        if own or architecture in public.NAMES:
             if self.training == "paper":
                 raise ValueError("That network comes trained: leave training at auto.")
             return Given("own" if own else architecture, own)

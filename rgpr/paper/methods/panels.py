@@ -33,9 +33,11 @@ def panel(profile: str, data: Splits, backbone: str) -> Panel:
         return Panel(alike, (POSTER_KEEP, 0.8), test_rows=1000)
     if profile == "paper":
         return Panel(alike)
-    if (data.name, backbone) in (("mnist", "shallow"), ("cifar10", "deep")):
+    if (data.name, backbone) == ("mnist", "shallow"):
         return Panel({sizes[0]: epochs, len(data.train[0]): 16})
-    return Panel(alike, (POSTER_KEEP,))
+    if (data.name, backbone) == ("cifar10", "deep"):  # about an hour of one core
+        return Panel({sizes[0]: epochs, len(data.train[0]): 8}, (POSTER_KEEP, _KEEPS[-1]))
+    return Panel(alike, _KEEPS if backbone == "deep" else (POSTER_KEEP,))
 
 
 def at_one_size(profile: str, data: Splits, backbone: str) -> Panel:

@@ -22,7 +22,7 @@ from rgpr.paper.networks.recipes import Recipe
 class Given:
     """Stands where a `Recipe` would."""
 
-    architecture: str  # one of `public.FILES`, or "own"
+    architecture: str  # one of `public.NAMES`, or "own"
     function: str = ""  # FILE.py:NAME or MODULE:NAME
 
     @property
@@ -60,7 +60,7 @@ def network(source: Recipe | Given, data: Splits, device: torch.device) -> nn.Mo
     if isinstance(source, Recipe):
         return recipes.trained(source, data, device)
     if not source.function:
-        return recipes.placed(public.trained(source.architecture, device), device)
+        return recipes.placed(public.trained(source.architecture, data.name, device), device)
     found = moved(_called(source.function), device)
     shape = tuple(data.train[0].shape[1:])
     classes = rgpr.PointEstimate(found).predict(data.train[0][:2]).probs.shape[1]
