@@ -45,4 +45,8 @@ dependencies:
   - timm>=1.0.16
   - transformers>=5
   - pip:
+      - onnx>=1.17
+      - onnx-ir>=0.1.15
+      - onnxruntime>=1.20
+      - onnxscript>=0.6
       - pytorch-ood>=0.4

@@ -27,6 +27,7 @@ from rgpr.model import Model
 from rgpr.prediction import Prediction
 
 _NEIGHBOUR = 10  # kNN's k
+_JUDGED = 20  # test rows, from which a class may be named as the worst
 _PLAIN_NUMBERS = ("NLL", "Brier", "RMSE", "set size", "width")
 
 
@@ -115,7 +116,9 @@ def evaluate(
     with evaluating("Evaluating"):
         plain = _Plain(model)
         inliers = _see(model, plain, model._reader.examples(test, optional=True))
-        scores, notes = _on_inliers(inliers, level), []
+        scores, notes = _on_inliers(inliers, level), list[str]()
+        for name, (share, note) in _worst_classes(inliers, level).items():
+            scores[name], notes = {"model": share}, [*notes, note]
         bank = inliers.features
         if outliers and train is not None:
             passes = [plain(x)[1] for x in model._reader.inputs(train)]
@@ -208,6 +211,7 @@ def _on_inliers(seen: _Seen, level: float) -> dict[str, dict[str, float]]:
                 name: torch.stack([1 - p, p], dim=2).flatten(0, 1) for name, p in probs.items()
             }
         each = {method: classifier_scores(p, y.flatten().long()) for method, p in probs.items()}
+        each["model"]["accuracy"] = (found.labels == y).double().mean().item()
         scores = {name: {method: each[method][name] for method in each} for name in each["model"]}
     if found.calibrated and family.HAS_NOISE:
         lower, upper = found.interval(level)
@@ -224,6 +228,28 @@ def _on_inliers(seen: _Seen, level: float) -> dict[str, dict[str, float]]:
     for name, values in extras.items():
         scores[f"{name} at {100 * level:g}%"] = {"model": values.double().mean().item()}
     return scores
+
+
+def _worst_classes(seen: _Seen, level: float) -> dict[str, tuple[float, str]]:
+    """For each promise, how well it is kept for the class that fares worst, and a note on that."""
+    found, y, events = seen.prediction, seen.targets, {}
+    if y is None or not found._family.HAS_LOGITS:
+        return {}
+    rows, classes = (torch.arange(len(y)), y) if y.ndim == 1 else y.nonzero().T
+    if found.calibrated:
+        events[f"coverage at {100 * level:g}%"] = found.sets(level)[rows, classes], -1
+    if hasattr(found, "p_value"):
+        events["rejected at 5%"] = found.p_value[rows] <= 0.05, 1
+    counts, worst = classes.bincount(), {}
+    for name, (happened, sign) in events.items() if (counts >= _JUDGED).any() else ():
+        shares = classes.bincount(happened.double()) / counts
+        number = int((sign * shares).where(counts >= _JUDGED, -2).argmax())
+        title = repr(found._classes[number]) if found._classes else number
+        note = (
+            f"The worst class under {name!r} is {title}, among those with {_JUDGED} rows or more."
+        )
+        worst[f"{name}, worst class"] = shares[number].item(), note
+    return worst
 
 
 def _novelties(seen: _Seen, bank: Tensor | None, *, among: bool) -> dict[str, Tensor]:

@@ -67,7 +67,10 @@ class ExportedModel(nn.Module):
 
     def _compute(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Tensor]:
         plain = len(args) == 1 and not kwargs and isinstance(args[0], Tensor)
-        x = args[0] if plain else self._takes.nest(args, kwargs)
+        return self.answer(args[0] if plain else self._takes.nest(args, kwargs))
+
+    def answer(self, x: Inputs) -> dict[str, Tensor]:
+        """The outputs for inputs that are already bound to the network's arguments."""
         before = MODE.exported, MODE.wide
         MODE.exported, MODE.wide = True, not torch.compiler.is_compiling() and rounds_products()
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +24,7 @@ from rgpr._passes.taps.plan import choose_taps
 from rgpr._passes.taps.views import Activations
 from rgpr.decisions import conformal
 from rgpr.likelihoods import declared
-from rgpr.likelihoods.outputs import Gaussian
+from rgpr.likelihoods.outputs import Gaussian, own_mean
 from rgpr.novelty.radial import Radial
 from rgpr.posteriors.laplace.last_layer import LastLayerLaplace
 from rgpr.posteriors.one_pass import OnePassMethod
@@ -31,11 +32,13 @@ from rgpr.posteriors.point import PointEstimate
 from rgpr.posteriors.temperature import TemperatureScaling
 from rgpr.residual.model import RGPR
 from rgpr.splitting import FEWEST_ROWS, Splits, require_enough
+from rgpr.statistics.noise_scale import NoiseScale
+from rgpr.statistics.statistic import ONLOOKERS
 from rgpr.statistics.term import Goal, Term
 
 Keep = Callable[[int, Activations], Tensor]
 _MOST_OUTPUTS = 25_000  # of a row or a position. A vocabulary has more, and would take many GB.
-_KRONECKER = 4096  # features or outputs, up to which their factors are decomposed
+_KRONECKER = 1024, 4096  # the outputs and the features, up to which their factors are decomposed
 _GOAL = Goal("nll", 0.0, nll_tolerance=0.01)
 
 
@@ -54,8 +57,9 @@ def fit(
     """A tuned and calibrated RGPR with radial taps, this project's extension of the paper.
 
     Its base is last-layer Laplace, with a prior and a temperature chosen together; or the
-    temperature alone if the network does not end in a linear layer. A regression takes its noise
-    from the validation data. No outliers are needed, and the network is left as it was.
+    temperature alone if the network does not end in a linear layer. A bias for each class is added
+    if the validation data clearly show one. A regression takes its noise from them, and learns how
+    that varies with the input. No outliers are needed, and the network is left as it was.
 
     Args:
         network: A trained network that returns logits or regression outputs, for each input or
@@ -102,21 +106,25 @@ def fit(
         run = partial(_run, base, term, torch.Generator().manual_seed(seed))
 
         # Update the statistics on the training passes, and finalize them.
-        curvature = base._statistic()
+        curvature, noise = base._statistic(), NoiseScale(term.last)
+        statistics = [curvature, term, *[noise] * (base._family.HAS_NOISE and data.tunable)]
         training = data.training(lambda x, y: held_out.append(_widely(run, term, x, y)), seed)
-        for x, y in screened(training, term.plan, rows):
-            seen = run(term.observe, x, y)
-            curvature.update(seen)
-            term.update(seen)
+        examples = screened(training, term.plan, rows)
+        for seen in Pass.in_blocks(run(term.observe, x, y, held_out=False) for x, y in examples):
+            for statistic in (*statistics, *ONLOOKERS.get()):
+                statistic.update(seen)
         base._finalize(curvature)
         model._finalize(term, rows)
 
         # Tune on some validation rows.
         held_out += (_widely(run, term, x, y) for x, y in data.held_out(rows))
         tuning, calibration = _halves(held_out, generator)
-        base._tune_on(tuning)
+        if base._schema.class_axis is not None and tuning.targets is not None:
+            tuning = tuning[tuning.targets != ignore_index]
+        base._tune_with_bias(tuning)
         measured = model._measures(term, partial(_through, base, tuning))
         model._tune_on(model._joined([measured], tuning.targets), None, _GOAL)
+        model._noise_scale = noise.tuned(tuning) if noise in statistics else None
 
         # Calibrate on the others.
         found, _ = model._prediction(lambda: model._answer_for(*_through(base, calibration)))
@@ -146,15 +154,24 @@ def _base(plain: PointEstimate, data: Splits) -> OnePassMethod:
     if traced.features is None or not traced.ends_linearly or plain._schema.class_axis:
         base = plain if family.HAS_NOISE else TemperatureScaling(network, plain.likelihood)
         return base._continue_from(plain)
-    size = max(network.get_submodule(traced.features.module).weight.shape)  # type: ignore[arg-type]
-    structure = "kron" if size <= _KRONECKER else "diag"
+    layer: Any = network.get_submodule(traced.features.module)
+    small = all(size <= most for size, most in zip(layer.weight.shape, _KRONECKER, strict=True))
+    structure = "kron" if small else "diag"
     laplace = LastLayerLaplace(network, plain.likelihood, structure=structure)._continue_from(plain)
     laplace._read_features_at(traced.features, in_units=True)
+    laplace._exact = False
     return laplace
 
 
 def _run(
-    base: OnePassMethod, term: Term, generator: torch.Generator, keep: Keep, x: Inputs, y: Tensor
+    base: OnePassMethod,
+    term: Term,
+    generator: torch.Generator,
+    keep: Keep,
+    x: Inputs,
+    y: Tensor,
+    *,
+    held_out: bool = True,
 ) -> Pass:
     """One pass of the network, for both the base and the term. Of positions it keeps a sample."""
     seen, taps = term.reader.during(
@@ -165,7 +182,9 @@ def _run(
     seen = replace(seen, taps=taps, predicted=base._family.predicted(seen.outputs))
     real = positions.valid(term.plan.padding, x, seen.grid) if seen.grid else None
     ignored = base._schema.ignore_index
-    rows, owners, targets = positions.counted(len(x), real, seen.targets, ignored, generator)
+    rows, owners, targets = positions.counted(
+        len(x), real, seen.targets, ignored, generator, for_drift=held_out
+    )
     return replace(replace(seen, targets=None)[rows], owners=owners, targets=targets)
 
 
@@ -173,14 +192,14 @@ def _widely(run: Callable[[Keep, Inputs, Tensor], Pass], term: Term, x: Inputs, 
     """A held-out pass, in float64 if float32 overflows."""
     compute = partial(run, term.keep, x, y)
     found, _ = widening(compute, lambda seen: torch.stack([t.sum() for t in seen.taps.values()]))
-    return Pass.joined([found])
+    return found.copied()
 
 
 def _through(base: OnePassMethod, seen: Pass) -> tuple[Gaussian, Pass]:
     """The base's outputs for a pass, and that pass with their mean in place of the network's."""
-    outputs = base._gaussian(seen)
+    outputs = base._outputs_for(seen)
     taps = {name: working(summary) for name, summary in seen.taps.items()}
-    return outputs, replace(seen, outputs=outputs.mean, taps=taps)
+    return outputs, replace(seen, outputs=own_mean(outputs), taps=taps)
 
 
 def _halves(passes: list[Pass], generator: torch.Generator) -> tuple[Pass, Pass]:
@@ -188,9 +207,11 @@ def _halves(passes: list[Pass], generator: torch.Generator) -> tuple[Pass, Pass]
     numbered = [each.known_owners + 2**32 * i for i, each in enumerate(passes)]
     inputs, owners = torch.cat(numbered).unique(return_inverse=True)
     require_enough(len(inputs), FEWEST_ROWS)
-    rows, order = (
-        replace(Pass.joined(passes), owners=owners),
-        torch.randperm(len(inputs), generator=generator),
-    )
+    order = torch.randperm(len(inputs), generator=generator)
     tunes = torch.isin(owners, order[: len(inputs) - max(len(inputs) // 2, conformal.FEWEST_ROWS)])
-    return rows[tunes.nonzero()[:, 0]], rows[(~tunes).nonzero()[:, 0]]
+    sizes, halves = [len(each.outputs) for each in passes], (list[Pass](), list[Pass]())
+    for own, chosen in zip(owners.split(sizes), tunes.split(sizes), strict=True):
+        rows = replace(passes.pop(0), owners=own)  # so that no row is held twice
+        for half, mask in zip(halves, (chosen, ~chosen), strict=True):
+            half.append(rows[mask.nonzero()[:, 0]])
+    return Pass.joined(halves[0]), Pass.joined(halves[1])

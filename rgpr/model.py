@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
+from rgpr import onnx_file
 from rgpr._core.arguments import choice, count, warn
 from rgpr._core.constants import Constants
 from rgpr._core.context import evaluating
@@ -29,10 +30,11 @@ from rgpr._passes.positions import Grid
 from rgpr._passes.reader import NetworkReader
 from rgpr._storage import file
 from rgpr.answer import Answer
+from rgpr.calibrating import calibration
 from rgpr.decisions.conformal import Conformal
 from rgpr.exported import ExportedModel
 from rgpr.likelihoods import LIKELIHOODS, Likelihood
-from rgpr.prediction import UNCALIBRATED, Prediction, joined
+from rgpr.prediction import UNCALIBRATED, Prediction, joined, with_targets
 
 NEEDS_FENCE = "That takes the fence of radial taps: use rgpr.fit, or RGPR(base, taps='radial')."
 _NO_GRADIENT = "predict() has no gradient. For one, call model.module()"
@@ -135,7 +137,8 @@ class Model(ABC):
         with self._updating("Calibrating", revised=False) as draft:
             draft._fix_networks()
             examples = draft._held_out(held_out, optional=True)
-            draft._calibrate_on(*draft._predict_examples(examples, link, samples), link, samples)
+            found = draft._predict_examples(examples, link, samples, for_drift=True)
+            draft._calibrate_on(*found, link, samples)
         return self
 
     def distance(self, x: batches.Data) -> Tensor:
@@ -146,26 +149,54 @@ class Model(ABC):
         """A distance from which on no input, however it is chosen, gets a higher confidence."""
         raise TypeError(f"{self!r} cannot be certified. {NEEDS_FENCE}")
 
-    def module(self) -> nn.Module:
+    def module(self, level: float | None = None) -> nn.Module:
         """The model as a `torch.nn.Module`, to differentiate, export, or call from many threads.
 
         It takes the network's own arguments, and returns a dict of tensors on its device: `mean`,
         `variance`, a classifier's `probs`, `novelty` and, after `calibrate`, `p_value`. It has its
         own frozen copy of the network. Base methods that need several passes have no module.
 
+        Args:
+            level: Adds the decisions at this level: `labels`, `confidence` and `sets`, or for a
+                regression `lower` and `upper`.
+
         Examples:
             >>> sorted(model.module()(x))
             ['mean', 'novelty', 'p_value', 'probs', 'variance']
         """
-        self._require_ready("module()")
+        return self._module("module()", level)
+
+    def export(
+        self, path: str | os.PathLike[str], x: batches.Data, level: float | None = 0.9
+    ) -> None:
+        """Write the network and the model to one ONNX file. It needs the extra `onnx`.
+
+        The file takes any number of rows, and texts of any length. Its inputs have the names of the
+        network's arguments, and its outputs those of `module(level)`.
+
+        Args:
+            path: The file.
+            x: Some inputs, in any form that `predict` takes. They show the shapes and the types,
+                and are not stored.
+            level: Of the sets or intervals, if the model was calibrated with targets.
+
+        Raises:
+            RuntimeError: If ONNX Runtime does not agree with the network. Nothing is written then.
+
+        Examples:
+            >>> model.export("model.onnx", x, level=0.9)
+        """
+        scores, reader = self._decisions(self._drawing("probit", None)), self._reader
+        decides = not isinstance(scores, str) and "nonconformity" in scores
+        module = self._module("export()", level if decides else None)
         with evaluating():
-            slim, network, device = self._for_export()
-            scores, ranks = self._decisions(self._drawing("probit", None)), None
-            if not isinstance(scores, str) and "novelty" in scores:
-                ranks = Conformal({n: scores[n] for n in ("inputs", "novelty", "novelty_tail")})
-            noise = Constants({} if self.noise_std is None else {"noise": self.noise_std})
-            slim._calibration = slim._seen = None
-            return ExportedModel(partial(slim._module_outputs, ranks, noise), network, device)
+            first = next(batches.inputs(x, 3, reader.schema, predicting=True))
+            if not len(first):
+                raise ValueError("export() needs at least one row of inputs in x.")
+            next(reader.accepted([first]))
+            onnx_file.write(
+                path, module, first, next(iter(reader.schema.signature.positional), "x")
+            )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model, without the network, to a safetensors file for `rgpr.load`.
@@ -224,6 +255,25 @@ class Model(ABC):
         """A value that changes whenever the predictions do."""
         return self._revision
 
+    def _module(self, action: str, level: float | None) -> ExportedModel:
+        self._require_ready(action)
+        with evaluating():
+            slim, network, device = self._for_export()
+            scores, ranks = self._decisions(self._drawing("probit", None)), None
+            if not isinstance(scores, str) and "novelty" in scores:
+                ranks = scores.for_p_values()
+            fixed = {} if self.noise_std is None else {"noise": self.noise_std}
+            if level is not None:
+                scores, size = with_targets(scores, "decisions"), self._reader.schema.outputs or 0
+                fixed["thresholds"] = (
+                    scores.class_thresholds(level, max(size, 1 + self._family.HAS_CLASSES))
+                    if self._family.HAS_LOGITS
+                    else scores.threshold(level)
+                )
+            slim._calibration = slim._seen = None
+            outputs = partial(slim._module_outputs, ranks, Constants(fixed))
+            return ExportedModel(outputs, network, device)
+
     # Predicting
 
     def _predict_batches(
@@ -247,6 +297,8 @@ class Model(ABC):
         link: str = "probit",
         samples: int | None = None,
         also: Callable[[Inputs, Tensor | slice], None] = lambda x, rows: None,
+        *,
+        for_drift: bool = False,
     ) -> tuple[Prediction, Tensor | None, Tensor]:
         """The prediction, any targets, and each row's input, from one reading of the examples.
 
@@ -263,9 +315,13 @@ class Model(ABC):
         with evaluating("Predicting"):
             for x, part, grid in self._predict_batches(map(batch, examples), link, samples, 0):
                 real, y = self._valid(x, grid) if grid else None, batches.given(latest.pop())
-                rows, own, y = positions.counted(len(x), real, y, ignored, generator)
+                rows, own, y = positions.counted(
+                    len(x), real, y, ignored, generator, for_drift=for_drift
+                )
                 also(x, rows)
-                parts.append(part._mapped(lambda t, rows=rows: t[rows], _information=()))  # type: ignore[misc]
+                parts.append(
+                    part._mapped(lambda t, rows=rows: t[rows], _spreads=(), _information=None)
+                )  # type: ignore[misc]
                 targets += [] if y is None else [y]
                 owners.append(own + inputs)
                 inputs += len(x)
@@ -280,7 +336,9 @@ class Model(ABC):
             return found
         noise, arranged = found._noise_std, partial(positions.arranged, shape=shape, grid=grid)
         noise = None if noise is None else arranged(noise[None])[0]
-        return found._mapped(arranged, _noise_std=noise, _valid=grid and self._valid(x, grid))
+        spreads = tuple(map(arranged, found._spreads)) if grid else found._spreads
+        valid = grid and self._valid(x, grid)
+        return found._mapped(arranged, _noise_std=noise, _valid=valid, _spreads=spreads)
 
     def _prediction(
         self,
@@ -306,7 +364,11 @@ class Model(ABC):
         answer = self._answer(self._reader.cast(x), None, 0)
         noise = fixed.like("noise", answer.variance) if "noise" in fixed else None
         found = answer.columns(self._family, noise, torch.finfo(answer.variance.dtype).max)
-        found |= {} if ranks is None else {"p_value": ranks.p_values(found["novelty"])}
+        if ranks is not None:
+            found["p_value"] = ranks.p_values(found["novelty"], found["mean"])
+        if "thresholds" in fixed:
+            thresholds = fixed.like("thresholds", answer.variance)
+            found |= answer.decisions(self._family, found, noise, thresholds)
         shape, grid = self._reader.schema.output_shape, answer.outputs._grid
         return {name: positions.arranged(each, shape, grid) for name, each in found.items()}
 
@@ -334,14 +396,10 @@ class Model(ABC):
         samples: int | None = None,
     ) -> None:
         """`calibrate`, given the prediction for the held-out rows, and the input of each."""
-        scores = {"novelty": (found.novelty, owners)} if self._DETECTS else {}
-        if targets is not None:
-            variance = found.variance + (found.noise_std.square() if self._family.HAS_NOISE else 0)
-            values, rows = self._family.nonconformity(targets, found.mean, variance, found._probs)
-            scores |= {"nonconformity": (values, owners[rows])} if len(rows) else {}
-        if not scores:
-            raise ValueError("A base method alone has no p-values, so calibrate() needs targets.")
-        self._calibration = Conformal.of(scores, len(owners.unique()))
+        ignored = self._reader.schema.ignore_index
+        self._calibration = calibration(
+            found, targets, owners, ignored=ignored, detects=self._DETECTS
+        )
         self._calibrated_at, self._calibrated_for = self._settings(), self._drawing(link, samples)
 
     def _drawing(self, link: str, samples: int | None) -> list[Any]:

@@ -8,8 +8,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 SOURCES = sorted((ROOT / "rgpr").rglob("*.py"))
-ORDER = """_core likelihoods _passes kernels decisions prediction metrics _storage answer
-exported model statistics posteriors novelty residual cnngp gp loading splitting
+ORDER = """_core likelihoods _passes kernels decisions prediction calibrating metrics _storage
+answer exported onnx_file model statistics posteriors novelty residual cnngp gp loading splitting
 fitting evaluation plots
 __init__ paper runner""".split()
 

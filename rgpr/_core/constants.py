@@ -57,21 +57,22 @@ class Constants(nn.Module):
             tensor: Tensor = self._buffers[name]  # type: ignore[assignment]
             return tensor if tensor.dtype == other.dtype else tensor.to(other.dtype)
         key = name, other.dtype, other.device
-        if key not in self._converted:
-            self._converted[key] = self[name].to(other.dtype).to(other.device)
-        return self._converted[key]
+        if (found := self._converted.get(key)) is None:
+            found = self._converted[key] = self[name].to(other.dtype).to(other.device)
+        return found
 
-    def multiply(self, rows: Tensor, name: str) -> Tensor:
+    def multiply(self, rows: Tensor, name: str, less: Tensor | None = None) -> Tensor:
         """`rows` times the matrix `name`. Such products are most of a prediction's added cost.
 
         A large one in float32 on the CPU goes to oneDNN, because torch's default, MKL, takes twice
         as long on AMD processors. That operation can be neither differentiated nor exported.
         """
         matrix = self.like(name, rows)
-        fast = not MODE.exported and _ONEDNN and rows.is_cpu and rows.dtype == torch.float32
-        if fast and len(rows) * matrix.numel() >= 2**22:
-            return _ONEDNN(rows.contiguous(), matrix.T, None, "none", [], "")  # type: ignore[misc,no-any-return]
-        return torch.mm(rows, matrix)
+        large = not MODE.exported and rows.shape[0] * matrix.numel() >= 2**22
+        if large and _ONEDNN and rows.is_cpu and rows.dtype == torch.float32:
+            product: Tensor = _ONEDNN(rows.contiguous(), matrix.T, None, "none", [], "")
+            return product if less is None else product.sub_(less)
+        return torch.mm(rows, matrix) if less is None else torch.addmm(less, rows, matrix, beta=-1)
 
     def place(self, device: torch.device, dtype: torch.dtype) -> None:
         """Become a part of an exported module."""

@@ -10,6 +10,8 @@ import torch
 from rgpr._core import progress
 from rgpr._core.precision import MODE
 
+_ROUNDING = ("tf32", "bf16")
+
 
 @contextmanager
 def evaluating(label: str = "") -> Iterator[None]:
@@ -50,5 +52,5 @@ def without_autocast() -> AbstractContextManager[object]:
 
 def rounds_products() -> bool:
     """Whether torch may round float32 products to TF32 or bfloat16. Ours then take float64."""
-    backends = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    return any(each.fp32_precision in ("tf32", "bf16") for each in backends)
+    cuda, cpu = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    return cuda.fp32_precision in _ROUNDING or cpu.fp32_precision in _ROUNDING

@@ -53,10 +53,13 @@ class Columns(Moments):
 
     def add(self, values: Tensor) -> None:
         """Take in one batch."""
-        both = torch.stack([double(values), -double(values)], dim=1)
-        ends = both.amin(dim=0).minimum(self._ends) if self.rows else both.amin(dim=0)
+        least, largest = values.amin(dim=0), values.amax(dim=0)
+        own = double(torch.stack([least, -largest]))
+        ends = own.minimum(self._ends) if self.rows else own
         earlier = self._at_ends * (ends == self._ends) if self.rows else 0
-        self._ends, self._at_ends = ends, earlier + (both == ends).sum(dim=0)
+        counts = [(values == end).sum(dim=0, dtype=torch.int32) for end in (least, largest)]
+        at_ends = torch.stack(counts).to(ends.device) * (own == ends)
+        self._ends, self._at_ends = ends, earlier + at_ends
         super().add(values)
 
     @property

@@ -50,7 +50,9 @@ def result(tensor: Tensor) -> Tensor:
     """As a prediction holds it: float64 on the CPU. An exported module leaves it where it is."""
     if MODE.exported:
         return single(tensor)
-    return (tensor.detach() if tensor.requires_grad else tensor).cpu().double()
+    tensor = tensor.detach() if tensor.requires_grad else tensor
+    tensor = tensor if tensor.is_cpu else tensor.cpu()
+    return tensor if tensor.dtype == torch.float64 else tensor.double()
 
 
 def pieces(tensor: Tensor, rows: int, dim: int = 0) -> Sequence[Tensor]:

@@ -13,6 +13,7 @@ from rgpr._passes.data.nested import Inputs
 Grid = tuple[int, ...]  # the number of inputs, and then the size of each axis of positions
 AT_ONCE = 2**22  # outputs of one batch
 _SAMPLED = 128  # positions of each input that fit, tune and calibrate
+_FOR_DRIFT = 16  # of those, which are drawn whatever their label, as they are from a new input
 
 
 def as_rows(tap: Tensor, grid: Grid | None) -> Tensor:
@@ -66,11 +67,13 @@ def counted(
     targets: Tensor | None,
     ignored: int,
     generator: torch.Generator,
+    *,
+    for_drift: bool = False,
 ) -> tuple[Tensor | slice, Tensor, Tensor | None]:
     """The rows of a batch that count, the input that each belongs to, and their targets.
 
     Without positions those are all. Otherwise a bounded number of each input's is drawn from those
-    that are `real`, and whose label is not `ignored`.
+    that are `real`, and whose label is not `ignored`. `for_drift`, the first few have any label.
     """
     if real is None:
         return slice(None), torch.arange(inputs), targets
@@ -80,8 +83,23 @@ def counted(
             f"{tuple(real.shape)}. Pass a label for each position, and {ignored} to leave it out."
         )
     wanted = real if targets is None else real & (targets.view_as(real) != ignored)
-    keys = torch.rand(real.shape, generator=generator).where(wanted, -1).flatten(1)
-    keys, places = keys.topk(min(_SAMPLED, keys.shape[1]), dim=1)
-    owners = torch.arange(len(real))[:, None].expand_as(places)[keys >= 0]
-    rows = owners * math.prod(real.shape[1:]) + places[keys >= 0]
+    keys = torch.rand(real.shape, generator=generator).where(real, -1).flatten(1)
+    first = keys.topk(min(_FOR_DRIFT * for_drift, keys.shape[1]), dim=1).indices
+    keys = keys.where(wanted.flatten(1).scatter(1, first, True), -1)
+    keys, drawn = keys.topk(min(_SAMPLED, keys.shape[1]), dim=1)
+    owners = torch.arange(len(real))[:, None].expand_as(drawn)[keys >= 0]
+    rows = owners * math.prod(real.shape[1:]) + drawn[keys >= 0]
     return rows, owners, None if targets is None else targets.flatten()[rows]
+
+
+def places(owners: Tensor) -> Tensor:
+    """Each row's number among those of its input, which stand together."""
+    sizes: Tensor = owners.unique_consecutive(return_counts=True)[1]
+    return torch.arange(len(owners)) - (sizes.cumsum(0) - sizes).repeat_interleave(sizes)
+
+
+def mean_by_input(values: Tensor, owners: Tensor) -> Tensor:
+    """Over the first few rows that were `counted` of each."""
+    first = places(owners) < _FOR_DRIFT
+    owners = owners[first].unique(return_inverse=True)[1]
+    return owners.bincount(values[first]) / owners.bincount()

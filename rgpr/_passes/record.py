@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
+
+_BLOCK, _NUMBERS = 1024, 2**21  # the rows of a block, and its outputs in all
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,27 @@ class Pass:
         """Some of the rows."""
         return _combined([self], lambda tensors: tensors[0][rows])
 
+    def copied(self) -> Pass:
+        """To keep. Features may be a view of all the tokens, which must not be kept alive."""
+        return _combined([self], lambda tensors: tensors[0].clone())
+
     @staticmethod
     def joined(passes: Iterable[Pass]) -> Pass:
         """Those of successive batches, as one."""
-        # Features may be a view of all the tokens, which must not be kept alive.
-        return _combined([_combined([each], torch.cat) for each in passes], torch.cat)
+        return _combined([*passes], torch.cat)
+
+    @staticmethod
+    def in_blocks(passes: Iterable[Pass]) -> Iterator[Pass]:
+        """Successive passes, joined into blocks that are large enough for fast matrix products."""
+        waiting, rows = list[Pass](), 0
+        for seen in passes:
+            waiting.append(seen.copied())
+            rows += len(seen.outputs)
+            if rows >= min(_BLOCK, _NUMBERS / seen.outputs.shape[1]):
+                block, waiting, rows = Pass.joined(waiting), [], 0
+                yield block
+        if waiting:
+            yield Pass.joined(waiting)
 
 
 def _combined(passes: list[Pass], combine: Callable[[list[Tensor]], Tensor]) -> Pass:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rgpr._core.constants import Constants
+from rgpr.decisions import conformal
 
 VERSION = 3
 State = dict[str, Any]
@@ -54,17 +55,18 @@ def _from_1(name: str, state: State) -> State:
 
 def _from_2(name: str, state: State, networks: Sequence[nn.Module]) -> State:
     """Version 2 took training rows for inducing points, and had no statistics of their own."""
-    state = state | {"_calibrated_for": None, "_evidence": False, "_merged": False}
+    state = state | {"_calibrated_for": None, "_evidence": False, "_merged": False, "_bias": None}
     state["_holds_rows"] = name in ("BNO", "SVGP", "ConvGP", "GPDNN")
     if (old := state["_calibration"]) is not None:
-        size = len(old["misfit"])
-        scores = {"inputs": torch.tensor(float(size), dtype=torch.float64)}
-        for key, each in old.items():  # each input had one score
-            kind = key.replace("misfit", "nonconformity")
-            scores |= {kind: each, f"{kind}_tail": torch.arange(size, -1, -1).double()}
+        rows = torch.arange(len(old["misfit"]))  # each input had one score, and all were one group
+        scores = {"inputs": torch.tensor(float(len(rows)), dtype=torch.float64)}
+        scores |= conformal.of_nonconformity(old["misfit"], 0 * rows, rows)
+        if "novelty" in old:
+            scores |= conformal.of_novelty(old["novelty"], rows)
+            scores["novelty_by_input"] = old["novelty"]
         state["_calibration"] = Constants(scores)
     if name == "RGPR":
-        return state | {"term": _term(state)}
+        return state | {"term": _term(state), "noise_scale": None}
     schema = state["schema"] = state["schema"] | {"rows_compared": True}
     state["_masks_by_position"] = not schema.pop("legacy")
     if not state["_masks_by_position"]:  # in version 1 only a network with embeddings got integers

@@ -14,7 +14,7 @@ from rgpr.likelihoods import outputs as links
 from rgpr.likelihoods.likelihood import Likelihood
 from rgpr.likelihoods.outputs import Outputs, Samples, class_logits
 
-_DRAWS = 1000  # for the mutual information
+_DRAWS, _AT_ONCE = 1000, 25  # for the mutual information
 
 
 class Classes(Likelihood):
@@ -50,19 +50,20 @@ class Classes(Likelihood):
         return doubt(probs)
 
     def nonconformity(
-        self, targets: Tensor, mean: Tensor, variance: Tensor, probs: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
+        self, targets: Tensor, mean: Tensor, std: Tensor | None, probs: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Minus the true class's probability, which is exact near both 0 and 1."""
         assert probs is not None
-        return -probs.gather(1, targets[:, None])[:, 0], torch.arange(len(targets))
+        return -probs.gather(1, targets[:, None])[:, 0], targets, torch.arange(len(targets))
 
     def information(self, outputs: Outputs, added: Tensor, noise: Tensor | None) -> Tensor:
         """The entropy of the mean probabilities, less the mean of their entropies."""
         draws = None if isinstance(outputs, Samples) and not added.any() else _DRAWS
-        generator = torch.Generator().manual_seed(0)
         total = entropies = added.new_zeros(())
         drawn = 0
-        for probs in links.drawn_probs(outputs, added[:, 0], draws, generator):
+        for probs in links.drawn_probs(
+            outputs, added[:, 0], draws, links.same_for_all_rows(), _AT_ONCE
+        ):
             total, drawn = total + probs.sum(dim=0), drawn + len(probs)
             entropies = entropies + torch.special.entr(probs).sum(dim=(0, 2))
         found: Tensor = torch.special.entr(total / drawn).sum(dim=1) - entropies / drawn

@@ -53,9 +53,9 @@ class Labels(Likelihood):
         """Whether each applies."""
         return probs > 0.5
 
-    def confidence(self, probs: Tensor) -> Tensor:
+    def confidence(self, probs: Tensor, labels: Tensor) -> Tensor:
         """In the least certain of a row's labels."""
-        return probs.maximum(1 - probs).amin(dim=-1)
+        return probs.where(labels, 1 - probs).amin(dim=-1)
 
     def entropy(self, probs: Tensor) -> Tensor:
         """Summed over the labels."""
@@ -67,11 +67,12 @@ class Labels(Likelihood):
         return probs.minimum(1 - probs).sum(dim=1)
 
     def nonconformity(
-        self, targets: Tensor, mean: Tensor, variance: Tensor, probs: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
+        self, targets: Tensor, mean: Tensor, std: Tensor | None, probs: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Minus the probability of each label that applies."""
         assert probs is not None
-        return -probs[targets], targets.nonzero()[:, 0]
+        rows, labels = targets.nonzero().T
+        return -probs[targets], labels, rows
 
     def information(self, outputs: Outputs, added: Tensor, noise: Tensor | None) -> Tensor:
         """Summed over the labels."""

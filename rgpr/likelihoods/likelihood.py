@@ -58,9 +58,9 @@ class Likelihood:
         """The best guess."""
         return probs.argmax(dim=-1)
 
-    def confidence(self, probs: Tensor) -> Tensor:
-        """The probability of that guess."""
-        return probs.amax(dim=-1)
+    def confidence(self, probs: Tensor, labels: Tensor) -> Tensor:
+        """The probability of a guess."""
+        return probs.gather(-1, labels[..., None])[..., 0]
 
     def entropy(self, probs: Tensor) -> Tensor:
         """In nats."""
@@ -77,9 +77,9 @@ class Likelihood:
     # Tuning and calibrating
 
     def nonconformity(
-        self, targets: Tensor, mean: Tensor, variance: Tensor, probs: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """How badly each true target fits, and its row. `variance` includes any noise."""
+        self, targets: Tensor, mean: Tensor, std: Tensor | None, probs: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """How badly each true target fits, its class and its row. `std` is a regression's error."""
         raise _no_targets()
 
     def moments(self, outputs: Outputs, noise: Tensor | None) -> tuple[Tensor, Tensor]:

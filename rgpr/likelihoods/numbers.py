@@ -35,10 +35,12 @@ class Numbers(Likelihood):
         return None if noise is None else (variance / noise.square()).mean(dim=1)
 
     def nonconformity(
-        self, targets: Tensor, mean: Tensor, variance: Tensor, probs: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
+        self, targets: Tensor, mean: Tensor, std: Tensor | None, probs: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """The error in standard deviations."""
-        return (targets - mean).abs() / variance.sqrt(), torch.arange(len(targets))
+        assert std is not None
+        rows = torch.arange(len(targets))
+        return (targets - mean).abs() / std, 0 * rows, rows
 
     def information(self, outputs: Outputs, added: Tensor, noise: Tensor | None) -> Tensor:
         """½·log det(I + Σ), with Σ the outputs' covariance in units of the noise."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TypeAlias
 
 import torch
@@ -13,6 +14,7 @@ from torch.nn import functional
 from rgpr._core.precision import result
 
 _DRAWN_AT_ONCE = 2**20  # numbers
+Normal: TypeAlias = Callable[[tuple[int, ...]], Tensor]  # draws of the shape (draws, n, k)
 
 
 class Gaussian:
@@ -20,8 +22,8 @@ class Gaussian:
 
     Args:
         mean: (n, outputs).
-        covariance: Full matrices (n, outputs, outputs), their diagonals (n, outputs), or None
-            for a point estimate.
+        covariance: Full matrices (n, outputs, outputs), their diagonals (n, outputs), one
+            variance for all outputs (n, 1), or None for a point estimate.
         basis: A matrix V, (outputs, k), if the covariances are V·diag(covariance)·Vᵀ with
             `covariance` of shape (n, k).
 
@@ -31,15 +33,18 @@ class Gaussian:
     """
 
     _grid: tuple[int, ...] | None = None  # the inputs and their positions, if those are the rows
+    _unbiased: Tensor | None = None  # the mean before a bias for each class was added to it
 
     def __init__(
         self, mean: Tensor, covariance: Tensor | None = None, *, basis: Tensor | None = None
     ) -> None:
         self.mean = result(mean)
-        self._covariance = torch.zeros_like(self.mean) if covariance is None else result(covariance)
-        self._basis = None if basis is None else result(basis)
         shape = self.mean.shape
-        widths = [shape[1:], shape[1:] * 2] if basis is None else [basis.shape[1:]]
+        self._covariance = (
+            self.mean.new_zeros(shape[0], 1) if covariance is None else result(covariance)
+        )
+        self._basis = None if basis is None else result(basis)
+        widths = [(1,), shape[1:], shape[1:] * 2] if basis is None else [basis.shape[1:]]
         fits = self._covariance.shape[0] == shape[0] and self._covariance.shape[1:] in widths
         if len(shape) != 2 or not fits:
             raise ValueError(
@@ -54,7 +59,7 @@ class Gaussian:
             return self._covariance @ self._basis.square().T
         if self._covariance.ndim == 3:
             return self._covariance.diagonal(dim1=1, dim2=2)
-        return self._covariance
+        return self._covariance.expand_as(self.mean)
 
     def _for_probit(self) -> tuple[Tensor, Tensor]:
         """The logits, and their variance once the shift common to all is projected out."""
@@ -63,16 +68,18 @@ class Gaussian:
             centred = self.variance
         elif self._basis is not None:
             centred = spread @ (self._basis - self._basis.mean(dim=0)).square().T
+        elif spread.shape[1:] == (1,):
+            return self.mean, spread * (1 - 1 / size)
         else:  # the diagonal of PΣPᵀ, with P = I − 11ᵀ/C
             row_means = spread.mean(dim=2) if spread.ndim == 3 else spread / size
             centred = self.variance - 2 * row_means + row_means.mean(dim=1, keepdim=True)
         return self.mean, centred.clamp(min=0)
 
-    def _draw(self, steps: range, generator: torch.Generator) -> Tensor:
+    def _draw(self, steps: range, normal: Normal) -> Tensor:
         spread, basis, size = self._covariance, self._basis, self.mean.shape[1]
         if basis is not None and size < basis.shape[1]:  # the full matrices are the smaller ones
             spread, basis = torch.stack([(basis * row) @ basis.T for row in spread]), None
-        noise = _normal((len(steps), *spread.shape[:2]), generator)
+        noise = normal((len(steps), len(spread), size if basis is None else basis.shape[1]))
         if spread.ndim == 3:
             values, vectors = torch.linalg.eigh(spread.nan_to_num(0, 0, 0))
             root = (vectors * values.clamp(min=0).sqrt()[:, None]) @ vectors.mT
@@ -117,7 +124,7 @@ class Samples:
         [[1.0, 3.0]]
     """
 
-    _grid = None
+    _grid = _unbiased = None
 
     def __init__(self, values: Tensor) -> None:
         if values.ndim != 3:
@@ -131,9 +138,9 @@ class Samples:
         return (self.values - self.mean).square().mean(dim=0)
 
     def _for_probit(self) -> tuple[Tensor, Tensor]:
-        return self.values, torch.zeros_like(self.mean)
+        return self.values, torch.zeros_like(self.mean[:, :1])
 
-    def _draw(self, steps: range, generator: torch.Generator) -> Tensor:
+    def _draw(self, steps: range, normal: Normal) -> Tensor:
         return self.values[[step % len(self.values) for step in steps]]
 
 
@@ -146,16 +153,14 @@ def class_logits(outputs: Tensor) -> Tensor:
 
 
 def for_probit(outputs: Outputs) -> tuple[Tensor, Tensor]:
-    """The logits (samples, n, outputs), and their variance (n, outputs) as eq. 2 should see it."""
+    """The logits (samples, n, outputs), and their variance as eq. 2 should see it."""
     logits, variance = outputs._for_probit()
     return logits if logits.ndim == 3 else logits[None], variance
 
 
-def isotropic(gaussian: Gaussian) -> Gaussian:
-    """With independent logits of one variance, of which eq. 2 sees as much as before on average."""
-    mean, centred = gaussian._for_probit()
-    shared = centred.sum(dim=1, keepdim=True) / max(mean.shape[1] - 1, 1)
-    return Gaussian(mean, shared.expand_as(mean))
+def own_mean(outputs: Outputs) -> Tensor:
+    """The mean without any bias for each class, which decides the labels."""
+    return outputs.mean if outputs._unbiased is None else outputs._unbiased
 
 
 def shrunk(logits: Tensor, variance: Tensor) -> Tensor:
@@ -193,23 +198,23 @@ def monte_carlo(
 ) -> Tensor:
     """Class probabilities by Algorithm 1: the mean softmax of output draws plus residual draws."""
     total, drawn = torch.zeros_like(class_logits(outputs.mean)), 0
-    for probs in drawn_probs(outputs, residual, samples, generator):
+    for probs in drawn_probs(outputs, residual, samples, partial(_normal, generator)):
         total, drawn = total.add_(probs.sum(dim=0)), drawn + len(probs)
     return total / drawn
 
 
 def drawn_probs(
-    outputs: Outputs, residual: Tensor, samples: int | None, generator: torch.Generator
+    outputs: Outputs, residual: Tensor, samples: int | None, normal: Normal, stride: int = 0
 ) -> Iterator[Tensor]:
-    """The softmax of each of those draws, some at a time: (draws, n, classes)."""
+    """The softmax of each of those draws, `stride` or some at a time: (draws, n, classes)."""
     if isinstance(outputs, Samples):  # whole rounds, so that every sample has the same weight
         size = len(outputs.values)
         samples = size * math.ceil((samples or size) / size)
     samples = samples or 100
-    stride = max(1, _DRAWN_AT_ONCE // class_logits(outputs.mean).numel())
+    stride = stride or max(1, _DRAWN_AT_ONCE // class_logits(outputs.mean).numel())
     for start in range(0, samples, stride):
-        draws = outputs._draw(range(samples)[start : start + stride], generator)
-        draws = draws + residual.sqrt()[:, None] * _normal(draws.shape, generator)
+        draws = outputs._draw(range(samples)[start : start + stride], normal)
+        draws = draws + residual.sqrt()[:, None] * normal(draws.shape)
         yield class_logits(draws).softmax(dim=-1)
 
 
@@ -219,18 +224,16 @@ def covariances(outputs: Outputs) -> Tensor:
         deviations = (outputs.values - outputs.mean).transpose(0, 1)
         return deviations.mT @ deviations / len(outputs.values)
     spread, basis = outputs._covariance, outputs._basis
-    return spread if basis is None else (basis * spread[:, None]) @ basis.T
+    if basis is not None:
+        return (basis * spread[:, None]) @ basis.T
+    return spread if spread.ndim == 3 else outputs.variance
 
 
-def compact(outputs: Outputs) -> tuple[Outputs, int]:
-    """The distribution without anything derived from it, and its numbers for each output."""
-    if isinstance(outputs, Samples):
-        return outputs, len(outputs.values)
-    spread = outputs._covariance.contiguous()
-    return Gaussian(
-        outputs.mean, spread, basis=outputs._basis
-    ), spread.numel() // outputs.mean.numel()
+def same_for_all_rows() -> Normal:
+    """Draws that all rows share, so that a row's result does not depend on its batch."""
+    generator = torch.Generator().manual_seed(0)
+    return lambda shape: _normal(generator, (shape[0], 1, shape[2])).expand(shape)
 
 
-def _normal(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
+def _normal(generator: torch.Generator, shape: tuple[int, ...]) -> Tensor:
     return torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import torch
@@ -16,6 +16,9 @@ from rgpr.likelihoods.likelihood import Likelihood
 from rgpr.likelihoods.outputs import Outputs, class_logits, log_probit
 
 _TEMPERATURE_PRIOR = 0.5  # the standard deviation of its logarithm
+_WIDEST = math.log(1e6)  # the largest size of that logarithm
+_OFFSET = 100.0  # added to it, since the search's tolerance is relative
+_AT_ONCE = 2**16  # logits, so that their temporaries stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,10 @@ class Cached:
         sizes = self.family.sizes(self.targets, self.means.mean(dim=0))
         return ~(sizes > wild.ceiling(sizes)).any(dim=1)
 
+    def without_wild(self) -> Cached:
+        """The `ordinary` rows."""
+        return self if (rows := self.ordinary()).all() else self[rows]
+
     def with_likeliest_noise(self, noise_std: Tensor | None) -> tuple[Cached, Tensor | None]:
         """For a regression with this `noise_std`: the same with the best noise, and that noise."""
         if noise_std is None or self.targets is None:
@@ -58,13 +65,7 @@ class Cached:
         best = noise.likeliest(self.means[0], own, self.targets)
         return replace(self, variance=own + best.square()), best
 
-    def tempered(self, temperature: float) -> Cached:
-        """With the logits divided by `temperature`."""
-        return replace(
-            self, means=self.means / temperature, variance=self.variance / temperature**2
-        )
-
-    def best_temperature(self) -> tuple[float, float]:
+    def best_temperature(self, start: float = 1.0) -> tuple[float, float]:
         """The most probable temperature, and its loss: the NLL, with each row's share of a prior.
 
         The prior says that the temperature is probably between 1/3 and 3. That decides only where
@@ -72,12 +73,14 @@ class Cached:
         """
         from scipy.optimize import minimize_scalar
 
-        def loss(log: float) -> float:
-            surprise = (log / _TEMPERATURE_PRIOR) ** 2 / 2
-            return self.tempered(math.exp(log)).nll().item() + surprise / len(self.variance)
+        def loss(steps: float) -> float:
+            log = min(max(steps - _OFFSET, -_WIDEST), _WIDEST)
+            surprise = ((steps - _OFFSET) / _TEMPERATURE_PRIOR) ** 2 / 2
+            return self.nll(temperature=math.exp(log)).item() + surprise / len(self.variance)
 
-        best = minimize_scalar(loss, bounds=(math.log(1e-6), math.log(1e6)))
-        return math.exp(best.x), float(best.fun)
+        first = _OFFSET + math.log(start)
+        best = minimize_scalar(loss, (first, first - 0.1), tol=1e-4 / _OFFSET)
+        return math.exp(min(max(best.x - _OFFSET, -_WIDEST), _WIDEST)), float(best.fun)
 
     def check_labels(self) -> None:
         """Warn if the true classes get lower logits than the others do, beyond what chance does."""
@@ -95,14 +98,24 @@ class Cached:
         """Log class probabilities, (n, classes), given a residual variance (n, 1)."""
         return log_probit(self.means, self._total(residual))
 
-    def nll(self, residual: Tensor | None = None) -> Tensor:
-        """The mean negative log-likelihood of the targets."""
+    def nll(self, residual: Tensor | None = None, temperature: float = 1.0) -> Tensor:
+        """The mean negative log-likelihood of the targets, with the logits over `temperature`."""
         assert self.targets is not None
-        return self.family.nll(self.targets, self.means, self._total(residual))
+        # Under eq. 2, that division is the same as this change of the variance.
+        variance = self._total(residual)
+        variance = variance if temperature == 1 else variance + 8 / math.pi * (temperature**2 - 1)
+        return self._mean(lambda means, v, y: self.family.nll(y, means, v), variance, self.targets)
 
     def cost(self, residual: Tensor) -> Tensor:
         """By how much `residual` would raise the NLL if the base were right: their divergence."""
-        return self.family.divergence(self.means, self.variance, self._total(residual))
+        return self._mean(self.family.divergence, self.variance, self._total(residual))
+
+    def _mean(self, score: Callable[..., Tensor], *columns: Tensor) -> Tensor:
+        """Of `score(means, *columns)`, over some rows at a time."""
+        size = max(1, _AT_ONCE // self.means[:, 0].numel())
+        blocks = zip(self.means.split(size, dim=1), *(c.split(size) for c in columns), strict=True)
+        each = [score(*block) * len(block[1]) for block in blocks]
+        return torch.stack(each).sum() / len(self.variance)
 
     def _total(self, residual: Tensor | None) -> Tensor:
         return self.variance if residual is None else self.variance + residual

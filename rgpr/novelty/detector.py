@@ -14,6 +14,7 @@ from torch import Tensor
 
 from rgpr._passes.record import Pass
 from rgpr._passes.taps.plan import Tap
+from rgpr.likelihoods.outputs import class_logits
 from rgpr.statistics.statistic import TapStatistic
 
 # The roles of a measure in `Radial`'s formulas.
@@ -52,6 +53,14 @@ class Detector(TapStatistic):
     def weight(self, doubt: float) -> float:
         """Of its evidence, for a network whose mean 1 − confidence is `doubt`."""
         return 1.0
+
+
+def logits_like(seen: Pass, features: Tensor) -> Tensor:
+    """One for each class, in the type and on the device of the features."""
+    logits = seen.outputs
+    if logits.dtype != features.dtype or logits.device != features.device:
+        logits = logits.to(features.dtype).to(features.device)
+    return class_logits(logits)
 
 
 def length(rows: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ class Direction(Detector):
 
     def __init__(self, tap: Tap) -> None:
         super().__init__(tap)
-        self._scatter = Scatter()
+        self._scatter = Scatter(exact=False)
         self._columns: Columns | None = None  # of a table
 
     @classmethod
@@ -62,15 +62,13 @@ class Direction(Detector):
 
     def finalize(self) -> None:
         """Work out the whitening."""
-        self.store(**self._scatter.within_classes(self._units()))
-        self._scatter, self._columns = Scatter(), None
+        units = None if self._columns is None else self._columns.units
+        self.store(**self._scatter.whitenings(units, overall=EVIDENCE in self.ROLES))
+        self._scatter, self._columns = Scatter(exact=False), None
 
     def forward(self, seen: Pass) -> Sequence[Tensor]:
         """The whitened distance to the predicted class."""
         return [length(whitened(self, self._direction(seen.taps[self.tap.name]), seen.predicted))]
-
-    def _units(self) -> Tensor | None:
-        return None if self._columns is None else self._columns.units
 
     def _direction(self, summary: Tensor) -> Tensor:
         if summary.shape[1] > _WIDEST:
@@ -84,14 +82,9 @@ class RelativeDirection(Direction):
 
     ROLES = (DISTANCE, EVIDENCE)
 
-    def finalize(self) -> None:
-        """Work out the whitening of all the data too."""
-        overall = self._scatter.overall(self._units())
-        self.store(**{f"overall_{name}": tensor for name, tensor in overall.items()})
-        super().finalize()
-
     def forward(self, seen: Pass) -> Sequence[Tensor]:
         """The distance to the predicted class, and its square less that to all the data."""
         values = self._direction(seen.taps[self.tap.name])
         own = length(whitened(self, values, seen.predicted))
-        return own, own.square() - length(whitened(self, values, None, "overall_")).square()
+        overall = length(whitened(self, values, None, "overall_"))
+        return own, torch.addcmul(own * own, overall, overall, value=-1)

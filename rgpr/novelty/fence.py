@@ -39,7 +39,7 @@ class Fence(Detector):
 
     def update(self, seen: Pass) -> None:
         """Look for the farthest example."""
-        self._farthest.add(double(seen.taps[self.tap.name]))
+        self._farthest.add(seen.taps[self.tap.name])
 
     def finalize(self) -> None:
         """Put that at the distance 1, and forget it."""
@@ -67,8 +67,10 @@ class _Farthest:
     def add(self, values: Tensor) -> None:
         """Take in a batch of summaries, (n, d)."""
         if not self._columns.rows:
-            self._store = values.new_empty(max(256, _KEPT // values.shape[1]), values.shape[1])
+            size = values.shape[1]
+            self._store = double(values[:1]).new_empty(max(256, _KEPT // size), size)
         self._columns.add(values)
+        values = values.to(self._store.device)
         half = len(self._store) // 2
         for rows in values.split(half):
             if self._stored + len(rows) > len(self._store):
@@ -85,7 +87,7 @@ class _Farthest:
 
     def _lengths(self) -> Tensor:
         centre, spread = (each.to(self._store.device) for each in self._standardiser())
-        lengths: Tensor = ((self._store[: self._stored] - centre) / spread).norm(dim=1)
+        lengths: Tensor = (self._store[: self._stored] - centre).div_(spread).norm(dim=1)
         return lengths
 
     def _standardiser(self) -> tuple[Tensor, Tensor]:

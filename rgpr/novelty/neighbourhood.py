@@ -17,6 +17,7 @@ from rgpr._core.precision import eigen
 from rgpr._passes.record import Pass
 from rgpr._passes.taps.plan import Tap
 from rgpr.novelty.detector import DISTANCE, Detector, Place
+from rgpr.statistics.sample import RowSample
 
 _KEPT = 4096  # rows that are clustered
 _CENTRES, _FEWEST = 256, 4  # the most clusters, and the fewest distinct rows in each
@@ -32,9 +33,7 @@ class Neighbourhood(Detector):
 
     def __init__(self, tap: Tap) -> None:
         super().__init__(tap)
-        self._rows: list[Tensor] = []
-        self._share = 1.0  # of the rows that are kept
-        self._generator: torch.Generator | None = None
+        self._sample = RowSample(_KEPT)
 
     @classmethod
     def at(cls, place: Place) -> Self | None:
@@ -42,15 +41,12 @@ class Neighbourhood(Detector):
         return cls(place.tap) if place.last and place.tap.site is not None else None
 
     def update(self, seen: Pass) -> None:
-        """Keep a random sample, which is halved whenever it has grown too large."""
-        self._rows.append(self._some(_directions(seen.taps[self.tap.name]), self._share))
-        while sum(map(len, self._rows)) > 2 * _KEPT:
-            self._rows, self._share = [self._some(torch.cat(self._rows), 0.5)], self._share / 2
+        """Keep a random sample."""
+        self._sample.add(_directions(seen.taps[self.tap.name]))
 
     def finalize(self) -> None:
         """Cluster the sample, and forget it."""
-        rows = torch.cat(self._rows).cpu().double().nan_to_num(0, 0, 0).unique(dim=0)
-        self._rows, self._generator = [], None
+        rows = self._sample.take().nan_to_num(0, 0, 0).unique(dim=0)
         rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:_KEPT]]
         centres, members = _clusters(rows)
         rest = rows - centres[members]
@@ -65,12 +61,6 @@ class Neighbourhood(Detector):
         nearest = (self.like("squares", z) - 2 * self.multiply(z, "centres")).argmin(dim=1)
         away = z - self.like("centres", z).T.index_select(0, nearest)
         return [torch.linalg.vector_norm(away, dim=1, keepdim=True)]
-
-    def _some(self, rows: Tensor, share: float) -> Tensor:
-        if share == 1:
-            return rows
-        self._generator = self._generator or torch.Generator().manual_seed(0)
-        return rows[(torch.rand(len(rows), generator=self._generator) < share).nonzero()[:, 0]]
 
 
 def _directions(features: Tensor) -> Tensor:

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from rgpr._passes.record import Pass
-from rgpr.likelihoods.outputs import class_logits
-from rgpr.novelty.detector import EVIDENCE, Detector
+from rgpr.novelty.detector import EVIDENCE, Detector, logits_like
 
 
 class Odds(Detector):
@@ -18,11 +17,12 @@ class Odds(Detector):
 
     def forward(self, seen: Pass) -> Sequence[Tensor]:
         """log(1 − p) − log p for the largest probability p."""
-        features = seen.taps[self.tap.name]
-        logits = class_logits(seen.outputs.to(features.dtype).to(features.device))
+        logits = logits_like(seen, seen.taps[self.tap.name])
         largest, predicted = logits.max(dim=1, keepdim=True)
-        others = logits.scatter(1, predicted, -1e30)  # ONNX Runtime's logsumexp fails after −inf
-        return [others.logsumexp(dim=1, keepdim=True) - largest]
+        others = logits.scatter(1, predicted, -1e30)
+        # This is the others' logsumexp, in fewer operations than torch's own takes.
+        second, share = (each.amax(dim=1, keepdim=True) for each in (others, others.log_softmax(1)))
+        return [second - share - largest]
 
     def weight(self, doubt: float) -> float:
         """The odds help where the network is often in doubt, and otherwise only add noise."""

@@ -8,6 +8,7 @@ distances forget the size of the activations, so each d, of an input or the feat
 
 from __future__ import annotations
 
+import math
 from typing import Any, ClassVar, Self
 
 import torch
@@ -15,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rgpr import kernels
+from rgpr._core.constants import Constants
 from rgpr._passes.record import Pass
 from rgpr._passes.taps.plan import Plan
 from rgpr._passes.taps.views import Activations
@@ -51,6 +53,7 @@ class Radial(Term):
         Odds,
     )
     READS_TWICE = True
+    _folded: Constants
 
     def __init__(self, plan: Plan, family: Likelihood) -> None:
         super().__init__(plan, family)
@@ -67,28 +70,20 @@ class Radial(Term):
         """The distances, the fences and the evidence, side by side."""
         found: dict[str, list[Tensor]] = {role: [] for role in self.sources}
         for detector in self.parts:
-            for role, column in zip(detector.ROLES, detector(seen), strict=True):
+            for role, column in zip(detector.ROLES, detector.forward(seen), strict=True):
                 found[role].append(column)
         return torch.cat([column for columns in found.values() for column in columns], dim=1)
 
     def scored(self, measures: Tensor) -> Scores:
         """The formulas, which docs/decisions.md explains."""
-        distances, fences, evidence = self.by_role(measures)
-        both = measures[:, : distances.shape[1] + fences.shape[1]]
-        standard = torch.addcmul(self.like("shift", both), both, self.like("scale", both))
-        each, beyond = standard[:, : distances.shape[1]], (fences - EDGE).relu()
-        near = self._sum("u", each).relu().asinh() * self.like("s", each)
-        near, far = (
-            near * kernels.gain(self.variances[0], 1),
-            beyond * self.like("fence_gain", each),
-        )
-        novelty = self._sum("z", each)
-        if self.sources[EVIDENCE]:
-            c = self._sum("c", evidence).clamp(min=_LEAST_EVIDENCE)
-            novelty = c + functional.softplus(novelty - 1, beta=2)
-        novelty = novelty.add(beyond.sum(dim=1, keepdim=True), alpha=_PER_FENCE)[:, 0]
-        residual = kernels.sum_of_cubes(torch.cat([near, far], dim=1))
-        return Scores(residual, standard, novelty)
+        fixed = self._folded
+        columns = torch.addmm(fixed.like("shift", measures), measures, fixed.like("map", measures))
+        columns = columns.maximum(fixed.like("floors", measures))
+        standard, u, beyond, c, z = columns.split_with_sizes(self._widths, dim=1)
+        cubes = (torch.cat([u.asinh(), beyond], dim=1) * fixed.like("gains", measures)).pow(3)
+        near = c + functional.softplus(z, beta=2)
+        novelty = torch.addmm(near, beyond, fixed.like("per_fence", measures))
+        return Scores(cubes.sum(dim=1, keepdim=True), standard, novelty.squeeze(1))
 
     def by_role(self, measures: Tensor) -> list[Tensor]:
         """The distances, the fences and the evidence."""
@@ -137,6 +132,13 @@ class Radial(Term):
         """Take back what a file stores."""
         super().restore(state)
         self._arrange()
+        self._fold()
+
+    def with_variances(self, variances: list[float], **tensors: Tensor) -> Self:
+        """A copy with this σ², and perhaps new buffers."""
+        twin = super().with_variances(variances, **tensors)
+        twin._fold()
+        return twin
 
     @property
     def variance(self) -> float:
@@ -173,9 +175,40 @@ class Radial(Term):
         fenced, whole = (term.scored(inliers.measures).residual for term in (zero, one))
         return one.with_variances([tuning.variance(inliers, fenced, whole, goal.nll_tolerance)])
 
-    def _sum(self, name: str, columns: Tensor) -> Tensor:
-        weights, shift = self.like(f"{name}_weights", columns), self.like(f"{name}_shift", columns)
-        return torch.addmm(shift, columns, weights)
+    def _fold(self) -> None:
+        """Join all scalings and sums into one affine map, since on few rows each operation counts.
+
+        It gives every distance and fence on the common scale, u/s, each d − 2, c, and z − 1.
+        """
+        if "scale" not in self:  # it is not tuned yet
+            return
+        sizes = [*map(len, self.sources.values()), 1]
+        # Each of these matrices has a row of weights for every measure, and a last row of shifts.
+        distances, fences, evidence, one = torch.eye(sum(sizes)).double().split(sizes, dim=1)
+        standard = torch.cat([distances, fences], dim=1) * self["scale"] + one * self["shift"]
+
+        def summed(name: str, columns: Tensor) -> Tensor:
+            return columns @ self[f"{name}_weights"] + one * self[f"{name}_shift"]
+
+        u, z = (summed(name, standard[:, : sizes[0]]) for name in "uz")
+        if evidence.shape[1]:
+            c, z, least = summed("c", evidence), z - one, _LEAST_EVIDENCE
+        else:  # the novelty is z itself, so that takes the place of c, and the softplus gives 0
+            c, z, least = z, -1e4 * one, -math.inf
+        parts, floors = (
+            [standard, u, fences - EDGE * one, c, z],
+            [-math.inf, 0, 0, least, -math.inf],
+        )
+        whole, self._widths = torch.cat(parts, dim=1), [part.shape[1] for part in parts]
+        near = self["s"] * kernels.gain(self.variances[0], 1)
+        folded = {
+            "map": whole[:-1],
+            "shift": whole[-1],
+            "floors": whole.new_tensor(floors).repeat_interleave(torch.tensor(self._widths)),
+            "gains": torch.cat([near, self["fence_gain"].expand(fences.shape[1])]),
+            "per_fence": whole.new_full((fences.shape[1], 1), _PER_FENCE),
+        }
+        vars(self)["_folded"] = Constants(folded)  # not as a submodule, which copies would share
 
     def _arrange(self) -> None:
         self.sources: dict[str, list[Detector]] = {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from rgpr.statistics.term import Tapped
 
 _FENCE = 1e6  # a classifier's σ_f²
 _STRAIGHT = 1e6  # an s so large that s·asinh(u/s) is u
+_LATER = 4.0  # units of z, for each unit of the mean 1 − confidence
 _SHARE = 0.05  # of a classifier's NLL, that σ² may cost at most
 
 
@@ -56,6 +58,10 @@ def scales(
         doubt = 1 - outputs.log_probs().exp().amax(dim=1).mean().item()
         weights = one.new_tensor([each.weight(doubt) for each in detectors])
         found |= _summed("c", evidence, weights * _standardiser(evidence)[0])
+        # Among many classes that the network often confuses, near outliers look typical at every
+        # tap. z would then only add noise, so it counts from up to one unit later on.
+        many = min(max(math.log10(outputs.means.shape[2]) - 1, 0), 1)
+        found["z_shift"] = found["z_shift"] - many * min(_LATER * doubt, 1)
     # Early taps notice noise that later layers shrug off, so u is the features' distance alone.
     found |= {"u_weights": only_last[:, None] / _STRAIGHT, "u_shift": 0 * one, "s": _STRAIGHT * one}
     return found | {"fence_gain": one * kernels.gain(_FENCE, 1)}
@@ -81,6 +87,7 @@ def _largest_variance(outputs: Cached, fenced: Tensor, kernel: Tensor, tolerance
         kernel: What σ² = 1 adds to that.
         tolerance: In nats.
     """
+    from scipy.optimize import brentq
 
     def nll(residual: Tensor) -> float:
         return 0.0 if outputs.targets is None else outputs.nll(residual).item()
@@ -89,18 +96,20 @@ def _largest_variance(outputs: Cached, fenced: Tensor, kernel: Tensor, tolerance
     limit = plain + (tolerance if regression else min(tolerance, _SHARE * plain))
     unit = outputs.variance.mean().item() if regression else 1.0
 
-    def fits(variance: float) -> bool:
-        added = variance * kernel
-        return bool(nll(fenced + added) <= limit and outputs.cost(added) <= tolerance / 2)
+    @cache
+    def excess(log: float) -> float:
+        added = math.exp(log) * unit * kernel
+        return max(nll(fenced + added) - limit, outputs.cost(added).item() - tolerance / 2)
 
-    low = 1e-12 * unit
-    while low < 1e6 * unit and fits(10 * low):  # at first it may even lower the NLL
-        low *= 10
-    high = 10 * low
-    while high / low > 1.001:
-        middle = math.sqrt(low * high)
-        low, high = (middle, high) if fits(middle) else (low, middle)
-    return low
+    # At first it may even lower the NLL, so go up in steps, from where it surely does no harm.
+    harmless = 0.0 if regression else 1e-3 * tolerance / max(kernel.max().item(), 1e-30)
+    low, step = math.log(min(max(harmless, 1e-12), 1e6)), math.log(10)
+    while excess(low + step) <= 0:
+        if (low := low + step) >= math.log(1e6):
+            return 1e6 * unit
+    if not excess(low) < 0:
+        return math.exp(low) * unit
+    return math.exp(brentq(excess, low, low + step, xtol=2e-4) - 5e-4) * unit
 
 
 def _standardiser(columns: Tensor) -> tuple[Tensor, Tensor]:

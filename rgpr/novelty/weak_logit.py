@@ -9,8 +9,7 @@ from torch import Tensor
 from rgpr._core.moments import Moments
 from rgpr._passes.record import Pass
 from rgpr._passes.taps.plan import Tap
-from rgpr.likelihoods.outputs import class_logits
-from rgpr.novelty.detector import EVIDENCE, Detector, length
+from rgpr.novelty.detector import EVIDENCE, Detector, length, logits_like
 
 
 class WeakLogit(Detector):
@@ -34,6 +33,6 @@ class WeakLogit(Detector):
     def forward(self, seen: Pass) -> Sequence[Tensor]:
         """The mean logit less the largest, and that over the features' distance from their mean."""
         features = seen.taps[self.tap.name]
-        logits = class_logits(seen.outputs.to(features.dtype).to(features.device))
+        logits = logits_like(seen, features)
         lack = logits.mean(dim=1, keepdim=True) - logits.amax(dim=1, keepdim=True)
         return lack, lack / length(features - self.like("mean", features)).clamp(min=1e-30)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from rgpr._core.arguments import choice, positive, warn
+from rgpr._core.constants import Constants
 from rgpr._passes.data import batches
 from rgpr._passes.data.nested import Inputs
 from rgpr._passes.data.schema import Schema, Signature
@@ -60,7 +61,7 @@ class BaseMethod(Model):
     _LEARNS: ClassVar[bool] = False  # whether it has a `learn` of its own, and so needs `fit`
     _LIKELIHOODS: ClassVar[tuple[str | None, ...]] = ("classification", "regression", "multilabel")
     _ARGUMENTS: ClassVar[tuple[str, ...]] = ("likelihood",)
-    _STATE: ClassVar[tuple[str, ...]] = (*Model._STATE, "_fitted", "_noise_std")
+    _STATE: ClassVar[tuple[str, ...]] = (*Model._STATE, "_fitted", "_noise_std", "_bias")
 
     _takes_positions = False  # as only the base that `rgpr.fit` makes does
     _copies = True  # whether its frozen networks have weights of their own
@@ -70,6 +71,7 @@ class BaseMethod(Model):
     _schema = Schema()
     _fitted = False
     _noise_std: Tensor | None = None
+    _bias: Constants | None = None  # of each class; only `rgpr.fit` adds one to the logits
     _witnesses: Witnesses | None = None  # during `fit` alone
 
     def __init_subclass__(cls) -> None:
@@ -331,7 +333,7 @@ class BaseMethod(Model):
 
     def _tune_noise(self, held_out: Cached) -> None:
         self._reader.finite(held_out.means)
-        _, self._noise_std = held_out[held_out.ordinary()].with_likeliest_noise(torch.zeros(()))
+        _, self._noise_std = held_out.without_wild().with_likeliest_noise(torch.zeros(()))
         self._tuned = True
 
     def _reads_once(self) -> bool:
@@ -343,7 +345,7 @@ class BaseMethod(Model):
         with self._updating("Fitting") as draft:
             draft._fitted = draft._takes_positions = False
             draft._fix_networks()
-            draft._schema, draft._witnesses = draft._new_schema(), Witnesses()
+            draft._schema, draft._witnesses, draft._bias = draft._new_schema(), Witnesses(), None
             yield draft
             draft._fitted, draft._tuned = True, False
             if draft._witnesses.first:

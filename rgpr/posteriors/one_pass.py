@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 
+from rgpr._core.constants import Constants
+from rgpr._core.precision import result
 from rgpr._passes.data import batches
 from rgpr._passes.data.nested import Inputs
 from rgpr._passes.network.hooks import Site, attach
 from rgpr._passes.network.results import with_masked_classes_raised
 from rgpr._passes.network.running import call_for_any_shape, features_and_outputs, prepare
 from rgpr._passes.record import Pass
+from rgpr.likelihoods.bias import class_bias
 from rgpr.likelihoods.outputs import Gaussian
+from rgpr.likelihoods.scoring import Cached
 from rgpr.posteriors.base import BaseMethod
 from rgpr.statistics.statistic import Statistic
 
@@ -28,10 +33,29 @@ class OnePassMethod(BaseMethod):
 
     def outputs(self, x: Inputs, samples: int | None, seed: int) -> Gaussian:
         """The Gaussian over the outputs."""
-        seen = self._run(x)
+        return self._outputs_for(self._run(x))
+
+    def _outputs_for(self, seen: Pass) -> Gaussian:
         gaussian = self._gaussian(seen)
-        gaussian._grid = seen.grid
+        gaussian._grid, mean = seen.grid, gaussian.mean
+        if self._bias is not None:
+            gaussian._unbiased = mean
+            gaussian.mean = mean.add(self._bias.like("bias", mean), alpha=self._logit_factor() or 1)
         return gaussian
+
+    def _tune_with_bias(self, held_out: Pass) -> None:
+        """Fit a bias for each class if these rows clearly show one, and then tune."""
+        if self._family.HAS_LOGITS and held_out.targets is not None:
+            (cached := self._cached(held_out)).check_labels()
+            inputs = len(held_out.known_owners.unique())
+            if (bias := class_bias(cached.without_wild(), inputs)) is not None:
+                self._bias = Constants({"bias": bias})
+                held_out = replace(held_out, outputs=result(held_out.outputs) + bias)
+        self._tune_on(held_out)
+
+    def _cached(self, seen: Pass) -> Cached:
+        """The network's own outputs, with their targets."""
+        return Cached.of(self._family, [Gaussian(self._reader.finite(seen.outputs))], seen.targets)
 
     @abstractmethod
     def _gaussian(self, seen: Pass) -> Gaussian: ...

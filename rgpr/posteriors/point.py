@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from rgpr._passes.record import Pass
 from rgpr.likelihoods.outputs import Gaussian
-from rgpr.likelihoods.scoring import Cached
 from rgpr.posteriors.one_pass import OnePassMethod
 
 
@@ -27,7 +26,7 @@ class PointEstimate(OnePassMethod):
 
     def _tune_on(self, held_out: Pass) -> None:
         if self._family.HAS_NOISE and held_out.targets is not None:
-            self._tune_noise(Cached.of(self._family, [self._gaussian(held_out)], held_out.targets))
+            self._tune_noise(self._cached(held_out))
 
     def _logit_factor(self) -> float:
         return 1.0

@@ -8,7 +8,6 @@ from rgpr._core.precision import result
 from rgpr._passes.data import batches
 from rgpr._passes.record import Pass
 from rgpr.likelihoods.outputs import Gaussian
-from rgpr.likelihoods.scoring import Cached
 from rgpr.posteriors.one_pass import OnePassMethod
 from rgpr.posteriors.witnesses import Witnesses
 
@@ -40,13 +39,12 @@ class TemperatureScaling(OnePassMethod):
 
     def learn(self, data: batches.Data) -> None:
         """Minimise the NLL, which is convex in the inverse temperature, on cached logits."""
-        self._tune_on(Pass.joined(self._passes(data)))
+        held_out = Pass.joined(seen.copied() for seen in self._passes(data))
+        self._cached(held_out).check_labels()
+        self._tune_on(held_out)
 
     def _tune_on(self, held_out: Pass) -> None:
-        logits = self._reader.finite(result(held_out.outputs))
-        cached = Cached.of(self._family, [Gaussian(logits)], held_out.targets)
-        cached.check_labels()
-        self.temperature, _ = cached[cached.ordinary()].best_temperature()
+        self.temperature, _ = self._cached(held_out).without_wild().best_temperature()
 
     def _gaussian(self, seen: Pass) -> Gaussian:
         return Gaussian(result(seen.outputs) / self.temperature)

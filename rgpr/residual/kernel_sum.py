@@ -33,7 +33,7 @@ class KernelSum(Term):
     def measure(self, seen: Pass) -> Tensor:
         """σₗ²·k(hₗ, hₗ) for each tap, (n, taps)."""
         pairs = zip(self.parts, self.variances, strict=True)
-        return torch.cat([space(seen, variance) for space, variance in pairs], dim=1)
+        return torch.cat([space.forward(seen, variance) for space, variance in pairs], dim=1)
 
     def observe(self, index: int, h: Activations) -> Tensor:
         """Hand the activations to the tap's space."""

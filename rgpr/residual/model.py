@@ -27,7 +27,7 @@ from rgpr._passes.taps.plan import Plan, choose_taps
 from rgpr._passes.taps.views import Activations
 from rgpr._storage.file import Entry
 from rgpr.answer import Answer
-from rgpr.likelihoods.outputs import Outputs
+from rgpr.likelihoods.outputs import Outputs, own_mean
 from rgpr.model import Model
 from rgpr.novelty import certificate
 from rgpr.novelty.radial import Radial
@@ -35,6 +35,7 @@ from rgpr.posteriors.base import BaseMethod
 from rgpr.residual import options
 from rgpr.residual.kernel_sum import RawSum, StandardizedSum, WhitenedSum
 from rgpr.residual.outliers import Outliers
+from rgpr.statistics.noise_scale import NoiseScale
 from rgpr.statistics.term import Goal, Tapped, Term, Training
 
 _TERMS: dict[str, type[Term]] = {
@@ -76,6 +77,7 @@ class RGPR(Model):
     _STATE = (*Model._STATE, "_given_layers", "_given_variance")
     _term: Term  # once it is fitted
     _tapped: nn.Module | None = None  # the network that the term was fitted on
+    _noise_scale: NoiseScale | None = None  # which only `rgpr.fit` learns
 
     def __init__(
         self,
@@ -145,8 +147,8 @@ class RGPR(Model):
             plan = choose_taps(base.mean_network, first[0], self._given_layers, base._schema)
             term = _TERMS[self.taps](plan, self._family)
             variances = None if isinstance(given, str) else term.spelt_out(given)
-            for x in screened_inputs(chain([first.pop()], inputs), plan, rows):
-                seen = draft._read_alone(term, term.observe, x)
+            screened = screened_inputs(chain([first.pop()], inputs), plan, rows)
+            for seen in Pass.in_blocks(draft._read_alone(term, term.observe, x) for x in screened):
                 base._reader.finite(seen.outputs)
                 term.update(seen)
             draft._finalize(term, rows)
@@ -280,10 +282,11 @@ class RGPR(Model):
 
     def _answer_for(self, outputs: Outputs, seen: Pass) -> Answer:
         """Add the term's variance to the base's."""
-        residual, each, novelty = self._term(seen)
+        residual, each, novelty = self._term.forward(seen)
         added = self._term.shared_out(residual := result(residual))
         by_tap = each, self._term.shown
-        return Answer(outputs, outputs.variance + added, (residual, added), by_tap, novelty)
+        scale = None if self._noise_scale is None else self._noise_scale.forward(seen)
+        return Answer(outputs, outputs.variance + added, (residual, added), by_tap, novelty, scale)
 
     def _read(self, term: Term, x: Inputs, samples: int | None, seed: int) -> tuple[Outputs, Pass]:
         """The base's outputs and the taps, from one pass if the base makes only one."""
@@ -293,7 +296,7 @@ class RGPR(Model):
             return outputs, Pass(outputs.mean, taps=seen.taps, predicted=seen.predicted)
         outputs, taps = term.reader.during(run, x, self.base.mean_network, term.keep)
         taps = {name: positions.as_rows(tap, outputs._grid) for name, tap in taps.items()}
-        return outputs, self._pass(term, outputs.mean, taps)
+        return outputs, self._pass(term, own_mean(outputs), taps)
 
     def _read_alone(
         self, term: Term, keep: Callable[[int, Activations], Tensor], x: Inputs
@@ -323,7 +326,7 @@ class RGPR(Model):
             for buffer in part.buffers():
                 self._reader.finite(buffer)
         self._term, self._seen = term.with_variances(term.spelt_out(1.0)), rows
-        self._tapped = self.base.mean_network
+        self._tapped, self._noise_scale = self.base.mean_network, None
         return self
 
     def _tune_on(self, inliers: Tapped, outliers: Tapped | None, goal: Goal) -> None:
@@ -397,6 +400,10 @@ class RGPR(Model):
     def _entry(self) -> Entry:
         base, entry = self.base._entry(), super()._entry()
         entry["state"] |= self._term.plan._asdict() | {"term": self._term.state()}
+        entry["state"]["noise_scale"] = self._noise_scale and [
+            self._noise_scale.tap,
+            self._noise_scale,
+        ]
         entry["base"] = base
         return entry
 
@@ -404,4 +411,6 @@ class RGPR(Model):
         super()._restore(state)
         self._term = _TERMS[self.taps](Plan.restored(state), self._family)
         self._term.restore(state["term"])
+        if scale := state["noise_scale"]:
+            self._noise_scale = NoiseScale(scale[0]).replaced(**scale[1])
         self._tapped = self.base.mean_network

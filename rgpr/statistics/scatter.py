@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -9,6 +11,7 @@ from rgpr._core.constants import Constants
 from rgpr._core.precision import eigen
 from rgpr._passes.record import Pass
 from rgpr.likelihoods.outputs import class_logits
+from rgpr.statistics.gram import Eigen, Gram, compact
 
 _RIDGE = 0.001  # times the mean eigenvalue, at least
 _DIMENSIONS_PER_EXAMPLE = 0.1  # the most effective dimensions that whitening may keep
@@ -16,9 +19,16 @@ _OWN_CENTRE = 8  # examples that a class needs for a centre of its own
 
 
 class Scatter:
-    """Running sums from which rows can be whitened, within their classes or overall."""
+    """Running sums from which rows can be whitened, within their classes and overall.
+
+    Args:
+        exact: Whether whitened rows must keep their width and axes, and not only their length.
+    """
 
     _counts: Tensor | None = None
+
+    def __init__(self, *, exact: bool) -> None:
+        self._exact, self._gram = exact, Gram(exact=exact)
 
     def add(self, values: Tensor, seen: Pass) -> None:
         """Take in one batch of float64 rows, with the pass that has their classes."""
@@ -28,53 +38,64 @@ class Scatter:
         if self._counts is None:
             self._origin, self._counts = values[0].clone(), values.new_zeros(classes)
             self._sums = values.new_zeros(classes, size)
-            self._products = values.new_zeros(size, size)
         values, predicted = values - self._origin, predicted.to(values.device)
         self._counts.index_add_(0, predicted, torch.ones_like(values[:, 0]))
         self._sums.index_add_(0, predicted, values)
-        self._products.addmm_(values.T, values)
+        self._gram.add(values)
 
-    def within_classes(self, units: Tensor | None) -> dict[str, Tensor]:
-        """The "whitening" of what the classes leave, and their whitened "centres"."""
+    def whitenings(self, units: Tensor | None, *, overall: bool = False) -> dict[str, Tensor]:
+        """The "whitening" of what the classes leave, and their whitened "centres".
+
+        With `overall` there is also "overall_whitening" and "overall_centres", as for one class.
+        """
         assert self._counts is not None
-        return self._whitening(self._counts.cpu()[:, None], self._sums.cpu(), units)
+        counts, sums, origin = self._counts.cpu()[:, None], self._sums.cpu(), self._origin.cpu()
+        rows, own = counts.sum().item(), counts[:, 0] >= _OWN_CENTRE
+        mean = sums.sum(dim=0, keepdim=True) / rows
+        units = None if units is None else units.repeat(len(origin) // len(units))
+        # The sum of xxᵀ is the scatter within the classes, plus that between them and the mean's.
+        between = (sums[own] / counts[own] - mean) * counts[own].sqrt()
+        explained = torch.cat([between, mean * math.sqrt(rows)])
+        within = self._gram.decomposed(rows, units, explained)
+        if not within.vectors.isfinite().all():
+            return {"whitening": within.vectors}  # which the caller refuses
+        root = self._root(within, rows, units)
+        centres = ((mean + origin) @ root).repeat(len(counts), 1)
+        centres[own] += between @ root / counts[own].sqrt()
+        found = {"centres": centres, "whitening": root}
+        if overall:
+            between = (between if units is None else between / units) @ within.vectors
+            values, rotation = eigen(within.values.diag() + between.T @ between / rows)
+            root = self._root(
+                Eigen(values, within.vectors @ rotation, within.left_out), rows, units
+            )
+            found |= {"overall_centres": (mean + origin) @ root, "overall_whitening": root}
+        return {name: compact(tensor) for name, tensor in found.items()}
 
-    def overall(self, units: Tensor | None) -> dict[str, Tensor]:
-        """The same, as if there were one class."""
-        assert self._counts is not None
-        sums = self._sums.cpu().sum(dim=0, keepdim=True)
-        return self._whitening(self._counts.cpu().sum().view(1, 1), sums, units)
-
-    def _whitening(self, counts: Tensor, sums: Tensor, units: Tensor | None) -> dict[str, Tensor]:
-        rows, own = counts.sum().item(), counts >= _OWN_CENTRE
-        centres = torch.where(own, sums / counts, sums.sum(dim=0) / rows)
-        cross = centres.T @ sums
-        scatter = self._products.cpu() - cross - cross.T + centres.T @ (counts * centres)
-        if not scatter.isfinite().all():
-            return {"whitening": scatter}  # which the caller refuses
-        size = len(scatter)
-        units = torch.ones_like(sums[0]) if units is None else units.repeat(size // len(units))
-        values, vectors = eigen(scatter / rows / units.outer(units))
+    def _root(self, scatter: Eigen, rows: float, units: Tensor | None) -> Tensor:
+        values, vectors, left_out = scatter
+        root = vectors * (values + _ridge(torch.cat([values, left_out]), rows)).rsqrt()
         # The symmetric root, since the kernel is not invariant to rotations and this one is unique.
-        root = (vectors * (values + _ridge(values, rows)).rsqrt()) @ vectors.T
-        root = root / units[:, None]
-        return {"centres": (centres + self._origin.cpu()) @ root, "whitening": root}
+        root = root @ vectors.T if self._exact else root
+        return root if units is None else root / units[:, None]
 
 
 def whitened(fixed: Constants, values: Tensor, classes: Tensor | None, prefix: str = "") -> Tensor:
     """Each row less its class's centre, whitened by the buffers that a `Scatter` gave."""
-    centres = fixed.like(f"{prefix}centres", values)
+    centres = fixed.like(prefix + "centres", values)
     centres = centres if classes is None else centres.index_select(0, classes.to(values.device))
-    return fixed.multiply(values, f"{prefix}whitening").sub_(centres)
+    return fixed.multiply(values, prefix + "whitening", less=centres)
 
 
 def _ridge(eigenvalues: Tensor, rows: float) -> float:
     """The least shrinkage that leaves Σ λ/(λ + ridge) at most a tenth of the examples.
 
     With that sum at a share s of the examples, held-out inliers have about 1/(1 − s) times the
-    squared whitened distance of the fitted ones.
+    squared whitened distance of the fitted ones. It is found precisely, because a relative distance
+    is a small difference of two large ones, each with its own ridge.
     """
     ridge = _RIDGE * eigenvalues.mean().item() or 1.0
-    while (eigenvalues / (eigenvalues + ridge)).sum() > _DIMENSIONS_PER_EXAMPLE * rows:
-        ridge *= 1.05
+    for factor in (2, 1.1, 1.01, 1.001, 1.0001):
+        while (eigenvalues / (eigenvalues + factor * ridge)).sum() > _DIMENSIONS_PER_EXAMPLE * rows:
+            ridge *= factor
     return ridge

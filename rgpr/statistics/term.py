@@ -51,8 +51,8 @@ class Tapped(NamedTuple):
         if family.HAS_NOISE and not cached.variance.any():  # the outputs' spread must stand in
             spread = cached.means[0].var(dim=0, correction=0).clamp(min=1e-30)
             cached = replace(cached, variance=cached.variance + 0.01 * spread)
-        if targets is not None:
-            cached, measures = cached[(rows := cached.ordinary())], measures[rows]
+        if targets is not None and not (rows := cached.ordinary()).all():
+            cached, measures = cached[rows], measures[rows]
         sizes = cached.variance.mean(dim=0) if family.HAS_NOISE else torch.ones(1).double()
         return cls(cached, measures, sizes / sizes.mean())
 
@@ -149,7 +149,8 @@ class Term(Statistic, ABC):
 
     def shared_out(self, residual: Tensor) -> Tensor:
         """The residual in each output's own unit."""
-        return residual * self.like("shares", residual) if "shares" in self else residual
+        several = self.family.HAS_NOISE and "shares" in self
+        return residual * self.like("shares", residual) if several else residual
 
     def summary(self, index: int, h: Activations) -> Tensor:
         """A copy of a tap's summary, whose size must be that of the first batch."""

@@ -100,7 +100,8 @@ def test_a_prediction_has_rows_and_each_tap_its_part():
     assert list(found.by_tap) == model.layers
     for rows in (slice(50, 60), [90, 3], found.labels == 1):
         part = pickle.loads(pickle.dumps(found[rows]))[1:]  # noqa: S301
-        for name in ("probs", "labels", "novelty", "p_value", "mutual_information"):
+        torch.testing.assert_close(part.mutual_information, found.mutual_information[rows][1:])
+        for name in ("probs", "labels", "novelty", "p_value"):
             assert getattr(part, name).equal(getattr(found, name)[rows][1:])
         assert part.by_tap["input"].equal(found.by_tap["input"][rows][1:])
 

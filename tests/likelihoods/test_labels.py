@@ -39,7 +39,9 @@ def test_each_label_is_calibrated_tends_to_a_half_and_is_in_the_set_often_enough
     assert found.labels.equal(net(x) > 0)
     for level in (0.7, 0.9):
         missed = (y * ~found.sets(level)).sum(1) / y.sum(1).clamp(min=1)
-        assert missed.mean().item() == pytest.approx(1 - level, abs=0.025)
+        assert 1 - level - 0.04 < missed.mean() < 1 - level + 0.015  # some rows have no label
+        by_label = (y * found.sets(level)).sum(0) / y.sum(0)
+        assert by_label.tolist() == pytest.approx([level] * 5, abs=0.045)
     scores = rgpr.evaluate(model, (x, y)).scores
     assert scores["coverage at 90%"]["model"] == pytest.approx(1 - missed.mean().item())
     assert scores["NLL"]["model"] == pytest.approx(

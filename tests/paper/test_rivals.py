@@ -2,23 +2,46 @@ import torch
 from torch import nn
 
 from rgpr import metrics
-from rgpr.paper.methods.rivals import Rivals
+from rgpr.paper.methods import contest, rivals
 
 
-def test_a_covariance_that_a_layer_norm_makes_singular_does_not_ruin_a_rival():
-    torch.manual_seed(0)
-    network = nn.Sequential(nn.Linear(48, 48), nn.LayerNorm(48), nn.Linear(48, 3)).eval()
-    labels = torch.arange(3300) % 3
-    x = 3 * torch.randn(3, 48)[labels] + torch.randn(3300, 48)
-    rivals = Rivals(network, (x[:3000], labels[:3000]))
+def test_rivals_are_tuned_and_a_covariance_that_a_layer_norm_makes_singular_ruins_none():
+    body, head = nn.Sequential(nn.Linear(48, 48), nn.LayerNorm(48)), nn.Linear(48, 3)
+    labels = torch.arange(3600) % 3
+    x = 3 * torch.randn(3, 48)[labels] + torch.randn(3600, 48)
+
+    def see(x):
+        features = body(x).detach()
+        useless = torch.randn(len(x), 8)
+        return rivals.Seen([useless, features], features, head.requires_grad_(False)(features))
+
+    train, usual, test = map(see, x.split([3000, 300, 300]))
+    strange, unseen = (see(rows + 1.5 * torch.randn(300, 48)) for rows in x[3000:].split(300))
+    fitted = rivals.fitted(train, labels[:3000], head, usual, strange)
     assert torch.get_default_dtype() == torch.float32
 
-    usual, strange = rivals.novelty(x[3000:]), rivals.novelty(x[3000:] + 1.5 * torch.randn(300, 48))
-    with torch.no_grad():
-        features = network[:2](x).double()
-    centres = torch.stack([features[:3000][labels[:3000] == c].mean(dim=0) for c in range(3)])
-    precision = torch.linalg.pinv((features[:3000] - centres[labels[:3000]]).T.cov(), rtol=1e-9)
-    gaps = features[3000:, None] - centres
+    inliers, outliers = (rivals.novelty(fitted, each) for each in (test, unseen))
+    features = train.features.double()
+    centres = torch.stack([features[labels[:3000] == c].mean(dim=0) for c in range(3)])
+    precision = torch.linalg.pinv((features - centres[labels[:3000]]).T.cov(), rtol=1e-9)
+    gaps = test.features.double()[:, None] - centres
     expected = ((gaps @ precision) * gaps).sum(dim=2).amin(dim=1)
-    assert torch.corrcoef(torch.stack([usual["Mahalanobis"], expected]))[0, 1] > 0.9999
-    assert metrics.auroc(-usual["Mahalanobis"], -strange["Mahalanobis"]) > 0.95
+    assert torch.corrcoef(torch.stack([inliers["Mahalanobis"], expected]))[0, 1] > 0.9999
+    for name in ("Mahalanobis", "Mahalanobis++", "MultiMahalanobis", "KNN"):
+        assert metrics.auroc(-inliers[name], -outliers[name]) > 0.95
+
+
+def test_the_interval_of_a_lead_is_paired_and_holds_the_lead():
+    def scores(shift):
+        shared = torch.randn(500) + shift
+        return {"ours": shared, "same": 2 * shared, "worse": (shared + torch.randn(500)).round()}
+
+    inliers, outliers = scores(0), [scores(1), scores(2)]
+    intervals = contest.lead_intervals(inliers, outliers, 0)
+    ours, worse = (
+        sum(metrics.auroc(-inliers[name], -each[name]) for each in outliers) / 2
+        for name in ("ours", "worse")
+    )
+    assert intervals["same"] == [0, 0]
+    lower, upper = intervals["worse"]
+    assert 0 < lower < ours - worse < upper < lower + 0.05

@@ -6,7 +6,7 @@ import transformers
 from torch import nn
 
 import rgpr
-from rgpr.decisions.conformal import Conformal
+from rgpr.decisions import conformal
 from rgpr.paper.experiments.benchmarks import peak_megabytes
 from tests import zoo
 from tests.test_module import through_onnx
@@ -27,9 +27,13 @@ def test_levels_count_inputs_however_alike_and_however_many_their_positions_are(
     missed, rejected, naive = [], [], []
     for _ in range(400):
         held, (new, owners) = inputs(19), inputs(100)
-        ranks = Conformal.of({"nonconformity": held, "novelty": held}, 19)
+        ranks = conformal.Conformal(
+            conformal.of_nonconformity(held[0], 0 * held[1], held[1])
+            | conformal.of_novelty(*held)
+            | {"inputs": torch.tensor(19)}
+        )
         missed.append(mean_share(new > ranks.threshold(level), owners))
-        rejected.append(mean_share(ranks.p_values(new) <= 1 - level, owners))
+        rejected.append(mean_share(ranks.p_values(new, new) <= 1 - level, owners))
         naive.append(mean_share(new > held[0].quantile(level), owners))
     for shares in (missed, rejected):
         assert 1 - level - 0.06 < torch.stack(shares).mean() <= 1 - level + 0.005

@@ -7,18 +7,28 @@ from functools import partial
 
 import pandas as pd
 
-from rgpr.paper.claims.findings import MET, Finding, finding, numbers
+from rgpr.paper.claims.findings import MET, NOISE, Finding, finding, numbers, text
 from rgpr.paper.claims.measured import Measured
 from rgpr.paper.claims.verdicts import OURS, Claim, datasets
 from rgpr.paper.data.outliers import is_near
 
 _ARCHITECTURES = {
     "mnist": ["lenet"],
-    "cifar10": ["resnet18", "densenet121", "resnet20", "resnet56"],
+    "cifar10": ["resnet18", "densenet121", "resnet20", "resnet56", "densenet100"],
     "svhn": ["resnet18", "densenet121"],
-    "cifar100": ["resnet18", "densenet121"],
+    "cifar100": ["resnet18", "densenet121", "densenet100"],
 }
 _NETWORKS = [{"dataset": d, "architecture": a} for d, each in _ARCHITECTURES.items() for a in each]
+_ON_A_RESNET = {
+    ("ResNet-18, fitting", "fit"): 1.15,
+    ("ResNet-18, 128 rows", "predict"): 1.05,
+    ("ResNet-18, one row", "predict"): 1.12,
+}
+_ON_AN_MLP = {
+    ("MLP, one row", "module"): 5.5,
+    ("MLP, one row", "predict"): 7.0,
+    ("MLP, 20,000 rows", "predict"): 5.0,
+}
 _TEXT, _IMAGES = [{"task": "text"}], [{"task": "images"}]
 
 
@@ -35,13 +45,19 @@ def mean_aurocs(rows: pd.DataFrame) -> pd.DataFrame:
     return groups["value"].mean(skipna=False).unstack()
 
 
-def _against(run: Measured, kind: str, rival: str | None, margin: float, enough: float) -> Finding:
+def _against(run: Measured, kind: str, margin: float, enough: float) -> Finding:
+    """Whether the lead over each rival is surely more than −`margin`."""
     run.by("inputs", "rivals", "AUROC", method="rgpr.fit")
+    lower, upper = (run.by("method", "lead", end, inputs=kind) for end in ("lower", "upper"))
     scores = mean_aurocs(run.rows)[kind]
-    rivals = scores.drop("rgpr.fit").sort_values()
-    shown = scores[["rgpr.fit", rival or rivals.index[-1]]]
-    ours, theirs = shown
-    return finding(MET, ours > theirs - margin or ours > enough, numbers("AUROC", shown, ".2%"))
+    best = scores[lower.index].idxmax()
+    lead = numbers(f"lead over {best}", scores["rgpr.fit"] - scores[best], "+.2%")
+    lead["noise"] = f"{text(lower[best], '+.2%')} to {text(upper[best], '+.2%')}"
+    met, shown = scores["rgpr.fit"] > enough, numbers("AUROC", scores[["rgpr.fit", best]], ".2%")
+    verdict, table = finding(MET, met or upper.min() >= -margin, shown, lead)
+    return Finding(
+        NOISE if verdict == MET and not met and lower.min() <= -margin else verdict, table
+    )
 
 
 def _costs_little(run: Measured) -> Finding:
@@ -63,11 +79,20 @@ def _under_shift(run: Measured) -> Finding:
 def _levels(run: Measured) -> Finding:
     keys = ["method", "inputs", "x"]
     share, error = (run.by(keys, "levels", metric) for metric in ("coverage", "standard error"))
-    gaps = (share - share.index.get_level_values("x")).abs()
+    gaps = share - share.index.get_level_values("x")
+    rounded_up = 0.02 * (share.index.get_level_values("method") == "true class in the set")
     names = [f"{method}, {inputs}, level {level:.0%}" for method, inputs, level in share.index]
     table = numbers("", share.set_axis(names), ".2%")
     table["noise"] = "± " + numbers("", 3 * error.set_axis(names), ".2%")["ours"]
-    return finding(MET, (gaps <= 3 * error).all(), table)
+    return finding(MET, gaps.between(-3 * error, 3 * error + rounded_up).all(), table)
+
+
+def _intervals(run: Measured) -> Finding:
+    rivals = ["MAPIE, normalised", "MAPIE, normalised by a ridge"]
+    scores = run.by(["inputs", "method"], "interval score", "score", method=["rgpr.fit", *rivals])
+    ours, theirs = scores.xs("rgpr.fit", level=1), scores.unstack()[rivals].min(axis=1)
+    tables = numbers("rgpr.fit", ours, "#.3g"), numbers("MAPIE", theirs, "#.3g")
+    return finding(MET, (ours <= theirs.loc[ours.index]).all(), *tables)
 
 
 def _certified(run: Measured) -> Finding:
@@ -79,15 +104,17 @@ def _certified(run: Measured) -> Finding:
     )
 
 
-def _cheap(run: Measured) -> Finding:
-    costs = run.by("variant", "rgpr.fit on ResNet-18", "ratio", variant=["fit", "predict"])
-    holds = costs["fit"] <= 1.4 and costs["predict"] <= 1.08
-    return finding(MET, holds, numbers("forward passes", costs, ".2f"))
+def _costs(limits: dict[tuple[str, str], float], run: Measured) -> Finding:
+    costs = {
+        ", ".join(job): run.value(job[0], "ratio", method="rgpr", variant=job[1]) for job in limits
+    }
+    holds = all(cost <= limit for cost, limit in zip(costs.values(), limits.values(), strict=True))
+    return finding(MET, holds, numbers("", costs, ".2f"))
 
 
 def _detection(notebook: str, cases: dict[str, list[dict[str, str]]]) -> list[Claim]:
     """The claims on detection, for those of their cases that a notebook has."""
-    ahead = partial(_against, kind="near", rival=None, margin=0, enough=1)
+    ahead = partial(_against, kind="near", margin=0, enough=1)
     rules: dict[str, tuple[str, str, Callable[[Measured], Finding]]] = {
         "far outliers": (
             "rgpr.fit is the best detector of noise, and of images of quite another kind.",
@@ -100,9 +127,9 @@ def _detection(notebook: str, cases: dict[str, list[dict[str, str]]]) -> list[Cl
             ahead,
         ),
         "near outliers of CIFAR-100": (
-            "For CIFAR-100, rgpr.fit finds CIFAR-10's images nearly as well as plain confidence.",
-            "Its AUROC is at most 2 points below that of the largest softmax.",
-            partial(ahead, rival="Softmax", margin=0.02),
+            "For CIFAR-100, rgpr.fit finds CIFAR-10's images nearly as well as the best rival.",
+            "Its AUROC is at most 1 point below the best rival's.",
+            partial(ahead, margin=0.01),
         ),
         "queries out of scope": (
             "rgpr.fit finds requests that fit no known intent as well as the best rival.",
@@ -117,9 +144,19 @@ def _detection(notebook: str, cases: dict[str, list[dict[str, str]]]) -> list[Cl
         ),
     }
     where = ", transformers" * (notebook == "transformers")
+    tie = " It is a tie if the 95 % interval of a paired bootstrap reaches across that bound."
     return [
-        Claim(OURS, f"rgpr.fit on {name}{where}", notebook, *rules[name], each)
-        for name, each in cases.items()
+        Claim(
+            OURS,
+            f"rgpr.fit on {name}{where}",
+            notebook,
+            says,
+            rule + tie * ("AUROC" in rule),
+            judge,
+            cases[name],
+        )
+        for name, (says, rule, judge) in rules.items()
+        if name in cases
     ]
 
 
@@ -157,8 +194,19 @@ CLAIMS = [
         "Decisions hold their levels",
         "decisions",
         "P-values, label sets and intervals are right as often as they promise.",
-        "Over many splits, each mean share is within three standard errors of its level.",
+        "Over many splits, each mean share is within three standard errors of its level. Sets may "
+        "cover 2 points more, since each class has about 50 held-out images.",
         _levels,
+        datasets("mnist"),
+    ),
+    Claim(
+        OURS,
+        "Intervals follow the noise",
+        "decisions",
+        "On real tables, rgpr.fit's intervals are at least as good as MAPIE's of varying width.",
+        "On each table, its mean interval score is no higher than that of MAPIE's normalised "
+        "residuals, with the better of two models of their size.",
+        _intervals,
         datasets("mnist"),
     ),
     Claim(
@@ -173,10 +221,28 @@ CLAIMS = [
     ),
     Claim(
         OURS,
-        "rgpr.fit is cheap",
+        "rgpr.fit is cheap on a ResNet",
         "speed",
-        "Fitting and predicting cost little more than running the network.",
-        "On ResNet-18 it takes at most 1.4 forward passes over its data, and a prediction 1.08.",
-        _cheap,
+        "On a ResNet, fitting and predicting cost little more than running the network.",
+        "Fitting takes at most 1.15 forward passes over its data, a batch of 128 images 1.05, and "
+        "one image 1.12.",
+        partial(_costs, _ON_A_RESNET),
+    ),
+    Claim(
+        OURS,
+        "rgpr.fit is cheap on a small network",
+        "speed",
+        "On a small network, all of rgpr.fit's outputs cost less than one usual detector.",
+        "One row takes at most 5.5 forward passes in the module, and 7 in predict. 20,000 rows "
+        "take at most 5.",
+        partial(_costs, _ON_AN_MLP),
+    ),
+    Claim(
+        OURS,
+        "rgpr.fit is cheap with 1,000 classes",
+        "speed",
+        "A wide head with many classes is fitted in a few passes over its data.",
+        "A layer of 2,048 × 1,000 with 30,000 rows takes at most 12 forward passes.",
+        partial(_costs, {("a wide head, fitting", "fit"): 12}),
     ),
 ]

@@ -75,11 +75,28 @@ def _regression(run: Measured, metric: str, variant: str, *methods: str) -> pd.S
     return run.by("method", "Tables 4 and 5", metric, variant=variant, method=wanted)
 
 
-def _growth(run: Measured, metric: str, variant: str = "RGPR") -> tuple[pd.Series, pd.DataFrame]:
+def _as_the_authors(run: Measured, metric: str, variant: str) -> pd.Series:
+    """Error bars with the authors' settings. SVGP has no network, and so needs none."""
+    own = run.by("method", "Table 4", metric, variant=variant, method=["LLL", "KFL", "SWAG"])
+    return pd.concat([own, _regression(run, metric, variant, "SVGP")])
+
+
+def _growth(run: Measured, metric: str) -> tuple[pd.Series, pd.DataFrame]:
     """By which factor RGPR multiplies each base's error bar, and that beside the paper's."""
     paper = _paper("Table 4", run, metric, "RGPR") / _paper("Table 4", run, metric, "alone")
-    ours = _regression(run, metric, variant) / _regression(run, metric, "alone")
-    return ours, numbers("factor", ours, ",.3f", paper if variant == "RGPR" else None)
+    ours = _as_the_authors(run, metric, "RGPR") / _as_the_authors(run, metric, "alone")
+    return ours, numbers("factor", ours, ",.3f", paper)
+
+
+def _table_4_values(methods: list[str], run: Measured) -> Finding:
+    holds, tables = True, []
+    for metric, place in {"std in": "on the data", "std out": "far away"}.items():
+        for variant in ("alone", "RGPR"):
+            ours = _as_the_authors(run, metric, variant)[methods]
+            paper = _paper("Table 4", run, metric, variant).reindex(methods)
+            holds &= (ours / paper).between(1 / 1.5, 1.5).all()
+            tables.append(numbers(f"{place}, {variant}", ours, ",.4g", paper))
+    return finding(NUMBERS, holds, *tables)
 
 
 def _table_4_in(run: Measured) -> Finding:
@@ -110,8 +127,8 @@ def _table_5(run: Measured) -> Finding:
 
 
 def _automatic(run: Measured) -> Finding:
-    ours, table = _growth(run, "std in, with noise", "RGPR, auto")
-    return finding(MET, (ours <= 1.03).all(), table)
+    alone, auto = (_regression(run, "std in, with noise", v) for v in ("alone", "RGPR, auto"))
+    return finding(MET, (auto <= 1.03 * alone).all(), numbers("factor", auto / alone, ".3f"))
 
 
 _images, _tables = partial(Claim, cases=_IMAGES), partial(Claim, cases=_TABLES)
@@ -163,7 +180,7 @@ CLAIMS = [
         "Table 4, on the data",
         "uci_regression",
         "RGPR hardly widens a regression's error bars on its test set.",
-        "At σ² = 0.001, every base's error bar on the test set grows by at most 5 %.",
+        "With the authors' settings, every base's error bar on the test set grows by at most 5 %.",
         _table_4_in,
     ),
     _tables(
@@ -171,8 +188,19 @@ CLAIMS = [
         "Table 4, far away",
         "uci_regression",
         "RGPR clearly widens the error bars far from the data.",
-        "Every base's error bar on far-away inputs grows by at least 25 %.",
+        "With the authors' settings, every base's far-away error bar grows by at least 25 %.",
         _table_4_out,
+    ),
+    *(
+        _tables(
+            PAPER,
+            f"Table 4, the values of {name}",
+            "uci_regression",
+            f"The error bars of {name} have the published size, with and without RGPR.",
+            "With the authors' settings, each is within a factor of 1.5 of the paper's.",
+            partial(_table_4_values, methods),
+        )
+        for name, methods in {"Laplace": ["LLL", "KFL"], "SWAG": ["SWAG"]}.items()
     ),
     _tables(
         PAPER,

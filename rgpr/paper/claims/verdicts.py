@@ -20,6 +20,7 @@ Case = Mapping[str, Any]  # the values that a run's parameters must have, if it 
 
 _NAMES = TITLES | {"lenet": "LeNet", "resnet18": "ResNet-18", "densenet121": "DenseNet"}
 _NAMES |= {"resnet20": "public ResNet-20", "resnet56": "public ResNet-56"}
+_NAMES |= {"densenet100": "public DenseNet"}
 _NAMES |= {"text": "CLINC150, MiniLM", "images": "CIFAR-10, DINOv2"}
 
 

@@ -10,7 +10,7 @@ _ADDRESS = "clinc/oos-eval/828f8093932c8fe6ca7936c3d2e52903b1c523de/data/data_fu
 
 
 def read() -> dict[str, tuple[list[str], list[int]]]:
-    """Texts and labels of "train", "val", "test" and "oos_test"; the label −1 is out of scope."""
+    """Texts and labels of "train", "val", "test", "oos_val" and "oos_test"; −1 is out of scope."""
     parts = json.loads(sources.download("clinc150-data_full.json", _ADDRESS))
     labels = {name: i for i, name in enumerate(sorted({intent for _, intent in parts["train"]}))}
     return {

@@ -22,7 +22,7 @@ _FOLDER_LIMIT = 10_000  # images, spread evenly over a larger folder
 
 def paper_table(dataset: str, architecture: str) -> str:
     """The RGPR paper's table on outlier detection for this classifier."""
-    if architecture == "densenet121":
+    if architecture.startswith("densenet"):
         return "Table 7"
     return "Table 2" if dataset == "cifar10" else "Table 6"
 
@@ -36,6 +36,15 @@ def is_near(inliers: str, outliers: str) -> bool:
 def tuning_noise(data: Splits, seed: int) -> Tensor:
     """The paper's Noise set made from training images, as many as there are for validation."""
     return synthetic_outliers(data.train[0][: len(data.validation[0])], 2 * seed)
+
+
+def for_rivals(data: Splits, profile: str, seed: int) -> Tensor:
+    """Outliers on which rivals choose their settings. They are of other kinds than `evaluated`."""
+    x = data.validation[0][:500]
+    if profile == "quick":
+        return 1 - x
+    letters = _like(_benchmark("notmnist", profile)[: len(x)], x).expand_as(x)
+    return torch.cat([_photographs(x, seed), letters])
 
 
 def evaluated(data: Splits, profile: str, seed: int, folder: str = "") -> dict[str, Tensor]:

@@ -1,59 +1,117 @@
-"""Other post-hoc outlier detectors, as pytorch-ood implements them, at its default settings."""
+"""Other post-hoc outlier detectors, as pytorch-ood implements them, each at its best setting."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-import rgpr
 from rgpr import metrics
 from rgpr._core.context import evaluating
-from rgpr._passes.data import batches
 from rgpr._passes.network.frozen import following
 from rgpr._passes.network.running import features_and_outputs
 from rgpr._passes.network.tracing import trace
-from rgpr._passes.taps.plan import choose_taps
-from rgpr._passes.taps.reading import TapReader
-from rgpr._passes.taps.views import Activations
-from rgpr.evaluation import classifier_scores
-from rgpr.paper.results import Run
 
-NAMES = ("Energy", "GEN", "KNN", "NNGuide", "Mahalanobis", "RMD", "MultiMahalanobis", "ViM", "fDBD")
+_AT_ONCE = 128  # rows, since one rival's cost is quadratic in them
 
 
-def compare(
-    run: Run,
-    model: rgpr.RGPR,
-    rivals: Rivals,
-    validation: batches.Data,
-    test: batches.Data,
-    outliers: Mapping[str, batches.Data],
-) -> dict[str, rgpr.Prediction]:
-    """Record how the model and each rival detect, and its test scores beside a temperature's.
+class Seen(NamedTuple):
+    """All that the rivals read of some inputs."""
 
-    Returns:
-        The model's prediction for each set of outliers, and for "test set".
+    layers: list[Tensor]  # each channel's mean, where RGPR taps the network
+    features: Tensor
+    logits: Tensor
+
+    def pieces(self) -> Iterator[Seen]:
+        """A few rows at a time."""
+        for rows in torch.arange(len(self.logits)).split(_AT_ONCE):
+            yield Seen([each[rows] for each in self.layers], self.features[rows], self.logits[rows])
+
+
+Score = Callable[[Seen], Tensor]  # higher is stranger
+
+
+def fitted(
+    train: Seen, labels: Tensor, head: nn.Linear, inliers: Seen, outliers: Seen
+) -> dict[str, Score]:
+    """Each rival, with the setting that best tells these validation inliers from these outliers.
+
+    The settings on offer are those of pytorch-ood's own grids, which follow OpenOOD's.
     """
-    record: Callable[..., None] = partial(run.record, "rivals")
-    tempered = rgpr.TemperatureScaling(model.base.network).fit(validation)
-    for name, each in {"Temperature": tempered, "rgpr.fit": model}.items():
-        prediction, labels, _ = each._predict_examples(each._reader.examples(test))
-        assert labels is not None
-        record(name, inputs="test set", **classifier_scores(prediction.probs, labels))
-    predictions = {"test set": prediction}
-    usual = {"rgpr.fit": prediction.novelty} | rivals.novelty(test)
-    for title, data in outliers.items():
-        predictions[title] = model.predict(data)
-        novelty = {"rgpr.fit": predictions[title].novelty} | rivals.novelty(data)
-        for name, scores in novelty.items():
-            auroc, fpr = (score(-usual[name], -scores) for score in (metrics.auroc, metrics.fpr95))
-            record(name, inputs=title, AUROC=auroc, **{"FPR@95": fpr})
-    return predictions
+    from pytorch_ood import detector
+    from sklearn.linear_model import LogisticRegression
+
+    size, features = head.in_features, train.features
+
+    def best(candidates: Iterator[Score]) -> Score:
+        return max(candidates, key=lambda f: metrics.auroc(-_all(f, inliers), -_all(f, outliers)))
+
+    def on_features(each: Any, change: Callable[[Tensor], Tensor] = lambda f: f) -> Score:
+        each.fit_features(change(features), labels)
+        return lambda new: each.predict_features(change(new.features))
+
+    def shaping(kind: Any) -> Iterator[Score]:
+        for percentile in kind.hyperparameter_space["percentile"]:
+            each = kind(None, lambda maps: head(maps.flatten(1)), percentile=percentile)
+            if kind is detector.ReAct:
+                each.fit_feature_maps(features[:5000], labels[:5000])
+            yield partial(_on_maps, each)
+
+    def gen(gamma: float, top: int) -> Score:
+        return lambda new: detector.GEN(None, gamma, top).predict_logits(new.logits)
+
+    with _in_float64():
+        found = {
+            "Mahalanobis": on_features(detector.Mahalanobis(None), Tensor.double),
+            "Mahalanobis++": on_features(
+                detector.Mahalanobis(None), lambda f: functional.normalize(f.double())
+            ),
+            "RMD": on_features(detector.RMD(None), Tensor.double),
+        }
+        layers = [
+            detector.MultiMahalanobis([nn.Identity()]).fit_structured([each.double()], labels)
+            for each in train.layers
+        ]
+
+    def by_layer(new: Seen) -> Tensor:
+        pairs = zip(layers, new.layers, strict=True)
+        return torch.stack([each.predict_structured([h.double()]) for each, h in pairs], 1).double()
+
+    # The layers' weights come from a logistic regression, as in that method's own paper.
+    usual, strange = _all(by_layer, inliers), _all(by_layer, outliers)
+    both, spread = torch.cat([usual, strange]), usual.std(dim=0)
+    regression = LogisticRegression(max_iter=1000)
+    regression.fit((both - usual.mean(dim=0)) / spread, torch.arange(len(both)) >= len(usual))
+    weights = torch.tensor(regression.coef_[0]).to(spread) / spread
+    gammas, alphas = (
+        detector.GEN.hyperparameter_space["gamma"],
+        detector.NCI.hyperparameter_space["alpha"],
+    )
+    tops = sorted({min(top, head.out_features) for top in detector.GEN.hyperparameter_space["M"]})
+    neighbours = [k for k in (1, 10, *detector.KNN.hyperparameter_space["k"]) if k < len(labels)]
+    dimensions = sorted({size // 4, size // 2, 3 * size // 4})
+    return found | {
+        "MultiMahalanobis": lambda new: by_layer(new) @ weights,
+        "Softmax": lambda new: 1 - new.logits.double().softmax(dim=1).amax(dim=1),
+        "Energy": lambda new: detector.EnergyBased(None).predict_logits(new.logits),
+        "GEN": best(gen(gamma, top) for gamma in gammas for top in tops),
+        "KNN": best(on_features(detector.KNN(None, k)) for k in neighbours),
+        "NNGuide": best(on_features(detector.NNGuide(None, head, k)) for k in (10, 100)),
+        "ViM": best(on_features(detector.ViM(None, d, head.weight, head.bias)) for d in dimensions),
+        "fDBD": on_features(detector.fDBD(None, head)),
+        "NCI": best(on_features(detector.NCI(None, head, alpha)) for alpha in alphas),
+        **{name: best(shaping(getattr(detector, name))) for name in ("ReAct", "ASH", "SCALE")},
+    }
+
+
+def novelty(rivals: dict[str, Score], seen: Seen) -> dict[str, Tensor]:
+    """Each rival's scores, (n,)."""
+    return {name: _all(score, seen) for name, score in rivals.items()}
 
 
 def features_and_logits(network: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -66,10 +124,13 @@ def features_and_logits(network: nn.Module, images: Tensor) -> tuple[Tensor, Ten
     return features, logits
 
 
-class _Seen(NamedTuple):
-    layers: list[Tensor]  # each channel's mean, where RGPR taps the network
-    features: Tensor
-    logits: Tensor
+def _all(score: Score, seen: Seen) -> Tensor:
+    """ASH and SCALE can overflow on features that are not rectified, which counts as ordinary."""
+    return torch.cat([*map(score, seen.pieces())]).double().nan_to_num(-1e300, 1e300, -1e300)
+
+
+def _on_maps(each: Any, new: Seen) -> Tensor:
+    return each.predict_feature_maps(new.features[..., None, None].clone())  # type: ignore[no-any-return]
 
 
 @contextmanager
@@ -84,77 +145,3 @@ def _in_float64() -> Iterator[None]:
         yield
     finally:
         torch.set_default_dtype(before)
-
-
-class Rivals:
-    """All of `NAMES`, fitted in one pass of the network. None sees an outlier.
-
-    ViM has no default for the size of its principal space, and gets half of the features.
-    """
-
-    def __init__(self, network: nn.Module, train: batches.Data) -> None:
-        from pytorch_ood import detector
-
-        self._data = rgpr.PointEstimate(network)._reader
-        network = self._network = self._data.networks[0]
-        with evaluating():
-            first = next(self._data.inputs(train))
-            self._head, taps = (
-                trace(network, first).head("Rivals"),
-                choose_taps(network, first, None, self._data.schema),
-            )
-        self._reader = TapReader(taps._replace(taps=[tap for tap in taps.taps if tap.site]))
-        layer = network.get_submodule(self._head.module)
-        head = nn.Linear(layer.in_features, layer.out_features).requires_grad_(False)  # type: ignore[arg-type]
-        head.load_state_dict(layer.state_dict())
-        seen, labels = self._see(train), torch.cat([y for _, y in self._data.examples(train)])
-        on_features = {
-            "KNN": detector.KNN(None),
-            "NNGuide": detector.NNGuide(None, head),
-            "ViM": detector.ViM(None, head.in_features // 2, head.weight, head.bias),
-            "fDBD": detector.fDBD(None, head),
-        }
-        multi = detector.MultiMahalanobis([nn.Identity()] * len(seen.layers))
-        plain, relative = detector.Mahalanobis(None), detector.RMD(None)
-        with _in_float64():
-            multi.fit_structured([layer.double() for layer in seen.layers], labels)
-            plain.fit_features(seen.features.double(), labels)
-            relative.fit_features(seen.features.double(), labels)
-        self._scores: dict[str, Callable[[_Seen], Tensor]] = {
-            "Energy": lambda new: detector.EnergyBased(None).predict_logits(new.logits),
-            "GEN": lambda new: detector.GEN(None).predict_logits(new.logits),
-            "Mahalanobis": lambda new: plain.predict_features(new.features.double()),
-            "RMD": lambda new: relative.predict_features(new.features.double()),
-            "MultiMahalanobis": lambda new: multi.predict_structured(
-                [layer.double() for layer in new.layers]
-            ),
-        }
-        for name, each in on_features.items():
-            each.fit_features(seen.features, labels)
-            self._scores[name] = lambda new, each=each: each.predict_features(new.features)  # type: ignore[misc]
-
-    def novelty(self, data: batches.Data) -> dict[str, Tensor]:
-        """Each rival's scores, (n,); higher is stranger. "Softmax" is 1 − the confidence."""
-        seen = self._see(data)
-        pieces = [
-            _Seen([layer[rows] for layer in seen.layers], seen.features[rows], seen.logits[rows])
-            for rows in torch.arange(len(seen.logits)).split(256)  # one rival is quadratic in them
-        ]
-        found = {name: torch.cat([*map(self._scores[name], pieces)]) for name in NAMES}
-        return {"Softmax": 1 - seen.logits.double().softmax(dim=1).amax(dim=1)} | found
-
-    def _see(self, data: batches.Data) -> _Seen:
-        def means(_: int, h: Activations) -> Tensor:
-            summary = h.summary()
-            return (summary[:, : summary.shape[1] // 2] if h.has_positions else summary).clone()
-
-        run = partial(features_and_outputs, self._network, self._head)
-        with evaluating():
-            passes = (
-                self._reader.during(run, x, self._network, means) for x in self._data.inputs(data)
-            )
-            rows = [
-                [t.cpu().float().clone() for t in (*ends, *taps.values())] for ends, taps in passes
-            ]
-        features, logits, *layers = map(torch.cat, zip(*rows, strict=True))
-        return _Seen(layers, features, logits)

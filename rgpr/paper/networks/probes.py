@@ -32,6 +32,7 @@ class Task(NamedTuple):
     validation: Batches
     test: Batches
     outliers: dict[str, Batches]
+    for_rivals: Batches  # other outliers, on which rivals choose their settings
 
 
 class TextClassifier(nn.Module):
@@ -79,8 +80,8 @@ def text(profile: str, seed: int, device: torch.device) -> Task:
         with seeded(seed):
             config = transformers.BertConfig(vocab_size=200, intermediate_size=96, **_TINY)  # type: ignore[arg-type]
             encoder = transformers.BertModel(config)
-            sizes = {"train": 1200, "val": 600, "test": 600, "oos_test": 300}
-            parts = {name: _made_up(size, name == "oos_test") for name, size in sizes.items()}
+            sizes = {"train": 1200, "val": 600, "test": 600, "oos_test": 300, "oos_val": 100}
+            parts = {name: _made_up(size, name.startswith("oos")) for name, size in sizes.items()}
         titles = "made-up queries (synthetic)", "an untrained BERT of 2 blocks"
     else:
         encoder, tokenizer = pretrained(TEXT), pretrained(TEXT, "AutoTokenizer")
@@ -89,7 +90,8 @@ def text(profile: str, seed: int, device: torch.device) -> Task:
     with seeded(seed):
         network = TextClassifier(encoder, 1 + max(int(y.max()) for _, y in parts["train"]))
     unknown = {"out of scope": parts["oos_test"]}
-    return _task(titles, network.to(device), parts["train"], parts["val"], parts["test"], unknown)
+    inliers = parts["train"], parts["val"], parts["test"]
+    return _task(titles, network.to(device), *inliers, unknown, parts["oos_val"])
 
 
 def images(profile: str, seed: int, device: torch.device) -> Task:
@@ -115,7 +117,9 @@ def images(profile: str, seed: int, device: torch.device) -> Task:
     parts = batched(*data.train, train), batched(*data.validation, test), batched(*data.test, test)
     used = sum(len(y) for _, y in parts[0])
     title = data.title if used == len(data.train[0]) else f"{data.title} ({used:,} training images)"
-    return _task((title, name), network, *parts, unknown)
+    strange = outliers.for_rivals(data, profile, seed)
+    tuning = batched(strange, -torch.ones(len(strange)).long(), None)
+    return _task((title, name), network, *parts, unknown, tuning)
 
 
 # Training images, test images, those of each outlier set, and their side in pixels.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from torch import Tensor
 
 from rgpr._core.moments import WIDE, Columns
@@ -10,6 +12,7 @@ from rgpr._passes.record import Pass
 from rgpr.likelihoods import Likelihood
 from rgpr.likelihoods.noise import Residuals
 from rgpr.posteriors.laplace.structures import STRUCTURES
+from rgpr.statistics.gram import Gram, compact
 from rgpr.statistics.statistic import Statistic
 
 
@@ -21,21 +24,21 @@ class Curvature(Statistic):
         structure: Of H.
         bias: Whether the layer has one.
         in_units: Whether a few features are each measured in their own unit, as a table's are.
+        exact: Whether even a wide layer's Kronecker factor is kept whole. See `Gram`.
 
     Attributes:
         units: Those units, once it is finalized.
         residuals: Of a regression.
     """
 
-    def __init__(self, family: Likelihood, structure: str, *, bias: bool, in_units: bool) -> None:
+    def __init__(
+        self, family: Likelihood, structure: str, *, bias: bool, in_units: bool, exact: bool
+    ) -> None:
         super().__init__()
-        self._family, self._structure, self._bias = family, STRUCTURES[structure], bias
-        self._in_units, self._columns, self._sums, self._rows = (
-            in_units,
-            Columns(),
-            list[Tensor](),
-            0,
-        )
+        self._family, self._bias, self._in_units, self._exact = family, bias, in_units, exact
+        self._structure: Any = STRUCTURES[structure]
+        self._gram = Gram(exact=exact) if structure == "kron" else None
+        self._columns, self._sums, self._rows = Columns(), list[Tensor](), 0
         self.residuals = Residuals() if family.HAS_NOISE else None
 
     def update(self, seen: Pass) -> None:
@@ -45,6 +48,8 @@ class Curvature(Statistic):
         terms = self._structure.terms(features, *hessian, self._bias)
         self._sums = [*map(Tensor.add_, self._sums, terms)] or terms
         self._rows += len(features)
+        if self._gram is not None:
+            self._gram.add(features)
         if self._in_units and features.shape[1] < WIDE:
             self._columns.add(features)
         if self.residuals is not None:
@@ -54,6 +59,12 @@ class Curvature(Statistic):
         """Decompose H."""
         sums, self._sums = self._sums, []
         self.units = self._columns.units if self._columns.rows else None
+        if self._gram is not None:
+            inputs, self._gram = self._gram.decomposed(self._rows, self.units), None
+            self.store(**self._structure.decompose(sums, inputs, self._bias))
+            bases = () if self._exact else ("input_basis", "output_basis")
+            self.store(**{name: compact(self[name]) for name in bases})
+            return
         if self.units is not None:
             sums = self._structure.in_units(sums, self.units.to(sums[0]), self._bias)
-        self.store(**self._structure.decompose(sums, self._rows, self._bias))
+        self.store(**self._structure.decompose(sums))

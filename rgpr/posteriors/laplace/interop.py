@@ -53,7 +53,7 @@ def from_laplace(laplace: Any) -> BaseMethod:
             noise = noise.expand(laplace.n_outputs).clone()
         base, state = _last_layer(laplace, likelihood) or (_LaplaceTorch(laplace, likelihood), {})
         noises = {"_noise_std": noise, "_curvature_noise": noise}
-        untuned = {"_tuned": False, "_calibration": None, "_calibrated_for": None}
+        untuned = {"_tuned": False, "_calibration": None, "_calibrated_for": None, "_bias": None}
         base._restore(state | noises | untuned | {"_fitted": True, "schema": {}})
     return base
 
@@ -84,7 +84,7 @@ def _last_layer(laplace: Any, likelihood: str) -> tuple[BaseMethod, dict[str, An
         ours = Constants({"eigenvalues": curvature.detach().cpu().double()[order]})
     else:
         matrix = curvature.detach().cpu()[order][:, :, order]
-        ours = Full.decompose([matrix], laplace.n_data, layer.bias is not None)
+        ours = Full.decompose([matrix])
     return base, {name: getattr(base, name) for name in base._STATE} | {
         "_head": [head, 0, "input"],
         "_curvature": ours,

@@ -18,13 +18,15 @@ from rgpr._passes.network.hooks import Site
 from rgpr._passes.network.tracing import Trace
 from rgpr._passes.record import Pass
 from rgpr.likelihoods.noise import Residuals
-from rgpr.likelihoods.outputs import Gaussian, isotropic
+from rgpr.likelihoods.outputs import Gaussian
 from rgpr.likelihoods.scoring import Cached
 from rgpr.posteriors.laplace.curvature import Curvature
 from rgpr.posteriors.laplace.prior import Examples, Laplace, evidence_prior
-from rgpr.posteriors.laplace.structures import STRUCTURES, require_small
+from rgpr.posteriors.laplace.structures import STRUCTURES, require_small, variances
 from rgpr.posteriors.one_pass import OnePassMethod
 from rgpr.statistics.statistic import Statistic
+
+_NEGLIGIBLE = 1e-4  # a variance of the tempered logits
 
 
 class LastLayerLaplace(Laplace, OnePassMethod):
@@ -63,6 +65,7 @@ class LastLayerLaplace(Laplace, OnePassMethod):
     temperature = 1.0
     _head: Site
     _in_units = False  # whether the features are measured as a table's columns are
+    _exact = True  # whether H keeps its full rank however wide the layer is
     _isotropic = False  # whether all classes share one variance, which keeps the network's labels
     # H is of the weights in these units. Those of the outputs have a geometric mean of 1.
     _output_units: Tensor | None = None
@@ -99,7 +102,9 @@ class LastLayerLaplace(Laplace, OnePassMethod):
 
     def _statistic(self) -> Curvature:
         bias = self._layer.bias is not None
-        return Curvature(self._family, self.structure, bias=bias, in_units=self._in_units)
+        return Curvature(
+            self._family, self.structure, bias=bias, in_units=self._in_units, exact=self._exact
+        )
 
     def _finalize(self, statistic: Statistic) -> None:
         assert isinstance(statistic, Curvature)
@@ -128,18 +133,20 @@ class LastLayerLaplace(Laplace, OnePassMethod):
             errors = Residuals.of([(self._reader.finite(held_out.outputs), held_out.known_targets)])
             self._choose_prior(errors, partial(self._under_priors, held_out))
             return
-        self.temperature, self._isotropic = 1.0, self._family.HAS_CLASSES
-        found = list[tuple[float, float, float]]()
-        priors = [10.0**power for power in (20, *range(8, -5, -1))]
+        self.temperature, self._isotropic, self._prepared = 1.0, self._family.HAS_CLASSES, None
+        found, rows = list[tuple[float, float, float]](), self._cached(held_out).ordinary()
+        held_out = held_out if rows.all() else held_out[rows.nonzero()[:, 0]]
+        priors, temperature = [10.0**power for power in (20, *range(8, -5, -1))], 1.0
         for prior, cached in zip(priors, self._under_priors(held_out, priors), strict=True):
-            temperature, loss = cached[cached.ordinary()].best_temperature()
+            if found and cached.variance.max() < _NEGLIGIBLE * temperature**2:
+                continue  # it is the same as the first
+            temperature, loss = cached.best_temperature(temperature)
             self._reader.finite(torch.tensor(loss))
             if found and loss > min(found)[0] + 0.1:
                 break
             found.append((loss, -prior, temperature))
         # The tightest that is about as good as the best, which may owe its lead to chance.
         _, negated, self.temperature = next(f for f in found if f[0] <= min(found)[0] + 0.002)
-        cached.check_labels()
         self._prior, self._tuned = -negated, True
 
     def _logit_factor(self) -> float:
@@ -199,29 +206,53 @@ class LastLayerLaplace(Laplace, OnePassMethod):
         if prepared is None or prepared[0] != (prior, self.temperature):
             size, square = self._layer.in_features, self.temperature**2  # which divides Σ
             scaled = self._curvature.replaced(eigenvalues=square * self._curvature["eigenvalues"])
-            posterior = STRUCTURES[self.structure].posterior(scaled, square * prior, size, drawing)
+            structure: Any = STRUCTURES[self.structure]
+            posterior = (
+                structure.shared(scaled, square * prior, size)
+                if self._isotropic
+                else structure.posterior(scaled, square * prior, size, drawing)
+            )
             units = {"outputs": self._output_units, "columns": self._column_units}
             known = Constants({name: unit for name, unit in units.items() if unit is not None})
             prepared = self._prepared = (prior, self.temperature), posterior, known
         return prepared[1:]
 
     def _gaussian(self, seen: Pass, prior: float | None = None) -> Gaussian:
-        features, mean, prior = seen.features, seen.outputs, prior or self._prior
-        assert features is not None
-        assert prior is not None
-        posterior, units = self._posterior(prior)
-        if self._column_units is not None:
-            features = working(features) / units.like("columns", working(features))
-        mean = mean if self.temperature == 1 else result(mean) / self.temperature
+        posterior, units = self._posterior(prior or self._prior or 0.0)
+        mean = seen.outputs if self.temperature == 1 else result(seen.outputs) / self.temperature
+        if self._isotropic:
+            return Gaussian(mean, variances(posterior, self._squares(seen, posterior, units)))
+        features = self._features(seen, units)
         found = STRUCTURES[self.structure].gaussian(posterior, features, mean, self._curvature)
         if self._output_units is None:
-            return isotropic(found) if self._isotropic else found
+            return found
         return Gaussian(mean, found.variance * units.like("outputs", found.variance).square())
 
+    def _features(self, seen: Pass, units: Constants) -> Tensor:
+        assert seen.features is not None
+        features = working(seen.features)
+        return (
+            features if self._column_units is None else features / units.like("columns", features)
+        )
+
+    def _squares(self, seen: Pass, posterior: Constants, units: Constants) -> Tensor:
+        structure: Any = STRUCTURES[self.structure]
+        return structure.squares(posterior, self._features(seen, units))  # type: ignore[no-any-return]
+
     def _validation_outputs(self, examples: Examples, priors: list[float]) -> Iterator[Cached]:
-        return self._under_priors(Pass.joined(self._run(x, y) for x, y in examples()), priors)
+        return self._under_priors(
+            Pass.joined(self._run(x, y).copied() for x, y in examples()), priors
+        )
 
     def _under_priors(self, seen: Pass, priors: list[float]) -> Iterator[Cached]:
+        if not self._isotropic:
+            for prior in priors:
+                whole, _ = widening(partial(self._gaussian, seen, prior), lambda g: g.variance)
+                yield Cached.of(self._family, [whole], seen.targets, self._noise_std)
+            return
+        posterior, units = self._posterior(priors[0])  # the costly part is the same for all
+        squares, _ = widening(partial(self._squares, seen, posterior, units), lambda each: each)
+        mean = result(seen.outputs) / self.temperature
         for prior in priors:
-            whole, _ = widening(partial(self._gaussian, seen, prior), lambda g: g.variance)
-            yield Cached.of(self._family, [whole], seen.targets, self._noise_std)
+            gaussian = Gaussian(mean, variances(self._posterior(prior)[0], squares))
+            yield Cached(self._family, *self._family.moments(gaussian, None), seen.targets)

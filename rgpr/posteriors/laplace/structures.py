@@ -15,6 +15,7 @@ from torch.nn import functional
 from rgpr._core.constants import Constants
 from rgpr._core.precision import MODE, double, eigen, pieces, working
 from rgpr.likelihoods.outputs import Gaussian, Summarised
+from rgpr.statistics.gram import Eigen
 
 _FULL_LIMIT = 8192  # weights
 _KRONECKER_LIMIT = 16_384  # outputs
@@ -42,13 +43,14 @@ def _with_bias(features: Tensor, bias: bool) -> Tensor:
     return functional.pad(features, (0, 1), value=1.0) if bias else features
 
 
-def _by_feature(variances: Tensor, size: int) -> dict[str, Tensor]:
+def _by_feature(each: Tensor, size: int) -> dict[str, Tensor]:
     """Variances (outputs, features and any bias), as a map from the squared features."""
-    return {"slopes": variances[:, :size].T, "offsets": variances[:, size:].sum(dim=1)}
+    return {"slopes": each[:, :size].T, "minus_offsets": -each[:, size:].sum(dim=1)}
 
 
-def _apply(posterior: Constants, squares: Tensor) -> Tensor:
-    return posterior.multiply(squares, "slopes").add_(posterior.like("offsets", squares))
+def variances(posterior: Constants, squares: Tensor) -> Tensor:
+    """A posterior's variances, given its structure's `squares`."""
+    return posterior.multiply(squares, "slopes", less=posterior.like("minus_offsets", squares))
 
 
 class Kronecker:
@@ -56,25 +58,24 @@ class Kronecker:
 
     @staticmethod
     def terms(features: Tensor, d: Tensor, q: Tensor, bias: bool) -> list[Tensor]:
-        """One batch's share of both factors."""
-        return [features.T @ features, d.sum(dim=0).diag() - q.T @ q]
+        """One batch's share of the output factor. A `Gram` sums the other."""
+        return [d.sum(dim=0).diag().addmm_(q.T, q, alpha=-1)]
 
     @staticmethod
-    def in_units(sums: list[Tensor], units: Tensor, bias: bool) -> list[Tensor]:
-        """The sums as if each feature had been divided by its unit."""
-        return [sums[0] / units.outer(units), sums[1]]
-
-    @staticmethod
-    def decompose(sums: list[Tensor], rows: int, bias: bool) -> Constants:
+    def decompose(sums: list[Tensor], inputs: Eigen, bias: bool) -> Constants:
         """The eigenvalues of a Kronecker product are the products of its factors'."""
-        (a, inputs), (g, outputs) = eigen(sums[0] / rows), eigen(sums[1])
-        values = g[:, None] * _with_bias(a, bias)
-        return Constants({"eigenvalues": values, "input_basis": inputs, "output_basis": outputs})
+        g, outputs = eigen(sums[0])
+        values = g[:, None] * _with_bias(inputs.values, bias)
+        return Constants(
+            {"eigenvalues": values, "input_basis": inputs.vectors, "output_basis": outputs}
+        )
 
     @staticmethod
     def scaled(curvature: Constants, factors: Tensor) -> Constants:
         """A regression's H, whose outputs are independent, with each one's share multiplied."""
-        values = factors[:, None] * (curvature["output_basis"].square() @ curvature["eigenvalues"])
+        values = factors[:, None] * (
+            curvature["output_basis"].double() ** 2 @ curvature["eigenvalues"]
+        )
         identity = torch.eye(len(factors), dtype=values.dtype)
         return curvature.replaced(eigenvalues=values, output_basis=identity)
 
@@ -84,21 +85,37 @@ class Kronecker:
 
         So is that along each of the output factor's eigenvectors, which only `drawing` needs.
         """
-        basis, inverse = curvature["output_basis"], (curvature["eigenvalues"] + prior).reciprocal()
+        basis, size = curvature["output_basis"].double(), curvature["input_basis"].shape[1]
+        inverse = (curvature["eigenvalues"] + prior).reciprocal()
         centred = basis - basis.mean(dim=0) if len(basis) > 1 else basis
-        variances = torch.cat(
+        each = torch.cat(
             [basis.square() @ inverse, centred.square() @ inverse, *[inverse] * drawing]
         )
-        return Constants({"input_basis": curvature["input_basis"]} | _by_feature(variances, size))
+        return Constants({"input_basis": curvature["input_basis"]} | _by_feature(each, size))
+
+    @staticmethod
+    def shared(curvature: Constants, prior: float, size: int) -> Constants:
+        """One variance for independent logits, of which eq. 2 sees as much on average."""
+        basis, size = curvature["output_basis"].double(), curvature["input_basis"].shape[1]
+        inverse = (curvature["eigenvalues"] + prior).reciprocal()
+        others = len(basis) - 1  # a shift of all logits does not count
+        weights = (1 - basis.sum(dim=0).square() / len(basis)) / others if others else basis[0] ** 2
+        shared = _by_feature(weights.clamp(min=0)[None] @ inverse, size)
+        return Constants({"input_basis": curvature["input_basis"]} | shared)
+
+    @staticmethod
+    def squares(posterior: Constants, features: Tensor) -> Tensor:
+        """Those that the variances are linear in, under any prior."""
+        projected = posterior.multiply(working(features), "input_basis")
+        return projected * projected
 
     @staticmethod
     def gaussian(
         posterior: Constants, features: Tensor, mean: Tensor, curvature: Constants
     ) -> Gaussian:
         """The covariance is diagonal in the output factor's eigenbasis."""
-        projected = posterior.multiply(working(features), "input_basis")
-        basis = None if MODE.exported else curvature["output_basis"]
-        return Summarised(mean, _apply(posterior, projected * projected), basis)
+        basis = None if MODE.exported else curvature.like("output_basis", curvature["eigenvalues"])
+        return Summarised(mean, variances(posterior, Kronecker.squares(posterior, features)), basis)
 
 
 class Diagonal:
@@ -115,7 +132,7 @@ class Diagonal:
         return [sums[0] / _with_bias(units, bias).square()]
 
     @staticmethod
-    def decompose(sums: list[Tensor], rows: int, bias: bool) -> Constants:
+    def decompose(sums: list[Tensor]) -> Constants:
         """A diagonal matrix holds its own eigenvalues."""
         return Constants({"eigenvalues": sums[0].clamp(min=0)})
 
@@ -130,9 +147,20 @@ class Diagonal:
         return Constants(_by_feature((curvature["eigenvalues"] + prior).reciprocal(), size))
 
     @staticmethod
+    def shared(curvature: Constants, prior: float, size: int) -> Constants:
+        """The mean of the outputs' variances."""
+        inverse = (curvature["eigenvalues"] + prior).reciprocal()
+        return Constants(_by_feature(inverse.mean(dim=0, keepdim=True), size))
+
+    @staticmethod
+    def squares(posterior: Constants, features: Tensor) -> Tensor:
+        """Those that the variances are linear in, under any prior."""
+        return working(features).square()
+
+    @staticmethod
     def gaussian(posterior: Constants, features: Tensor, mean: Tensor, *_: object) -> Gaussian:
         """The outputs are independent."""
-        return Gaussian(mean, _apply(posterior, working(features).square()))
+        return Gaussian(mean, variances(posterior, Diagonal.squares(posterior, features)))
 
 
 class Full:
@@ -155,7 +183,7 @@ class Full:
         return [sums[0] / units[:, None, None] / units]
 
     @staticmethod
-    def decompose(sums: list[Tensor], rows: int, bias: bool) -> Constants:
+    def decompose(sums: list[Tensor]) -> Constants:
         """The basis is (outputs, features, eigenvectors)."""
         shape = sums[0].shape[:2]
         values, vectors = eigen(sums[0].reshape(shape.numel(), -1))
@@ -171,7 +199,7 @@ class Full:
             curvature["basis"]
             * (factors[:, None, None] * curvature["eigenvalues"].flatten()).sqrt()
         )
-        return Full.decompose([torch.tensordot(root, root, dims=([2], [2]))], 0, False)
+        return Full.decompose([torch.tensordot(root, root, dims=([2], [2]))])
 
     @staticmethod
     def posterior(curvature: Constants, prior: float, size: int, drawing: bool) -> Constants:

@@ -22,7 +22,7 @@ class Whitened(Space):
 
     def __init__(self, tap: Tap) -> None:
         super().__init__(tap)
-        self._scatter, self._size = Scatter(), 0
+        self._scatter, self._size = Scatter(exact=True), 0
 
     def observe(self, h: Activations) -> Tensor:
         """The summary, whose class is not known yet."""
@@ -44,8 +44,8 @@ class Whitened(Space):
 
     def finalize(self) -> None:
         """Work out the whitening."""
-        self.store(**self._scatter.within_classes(self.take_units()))
-        self._scatter = Scatter()
+        self.store(**self._scatter.whitenings(self.take_units()))
+        self._scatter = Scatter(exact=True)
 
     def keep(self, h: Activations, variance: float) -> Tensor:
         """The summary."""

@@ -1,0 +1,146 @@
+"""`rgpr.fit` against its rivals. They share each pass of the network, which is most of the cost."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+import rgpr
+from rgpr import metrics
+from rgpr._core.context import evaluating
+from rgpr._passes.data import batches
+from rgpr._passes.record import Pass
+from rgpr.evaluation import classifier_scores
+from rgpr.paper.data.outliers import is_near
+from rgpr.paper.methods import rivals
+from rgpr.paper.results import Run
+from rgpr.prediction import joined
+from rgpr.statistics.statistic import ONLOOKERS, Statistic
+
+_RESAMPLES = 400
+
+
+class Contest(Statistic):
+    """Call `rgpr.fit` in a `with` block of it, and it keeps the training passes for the rivals."""
+
+    def __enter__(self) -> Self:
+        """Start to look on."""
+        self._passes: list[Pass] = []
+        self._token = ONLOOKERS.set((self,))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Stop."""
+        ONLOOKERS.reset(self._token)
+
+    def update(self, seen: Pass) -> None:
+        """Keep one block."""
+        self._passes.append(seen)
+
+    def judge(
+        self,
+        run: Run,
+        model: rgpr.RGPR,
+        validation: tuple[batches.Data, batches.Data],
+        test: batches.Data,
+        outliers: Mapping[str, batches.Data],
+    ) -> dict[str, rgpr.Prediction]:
+        """Record how the model and each rival detect, and its test scores beside a temperature's.
+
+        Args:
+            run: The notebook's.
+            model: What `rgpr.fit` returned.
+            validation: Inliers, and outliers that only the rivals see, to choose their settings.
+            test: Inliers.
+            outliers: The evaluated sets, by name.
+
+        Returns:
+            The model's prediction for each set of outliers, and for "test set".
+        """
+        record: Callable[..., None] = partial(run.record, "rivals")
+        layer: Any = model.base.network.get_submodule(model._term.plan.head or "")
+        head = nn.Linear(layer.in_features, layer.out_features).requires_grad_(False)
+        head.load_state_dict(layer.state_dict())
+        see, train = partial(_see, model, head), Pass.joined(self._passes)
+        (_, usual, targets), strange = see(validation[0]), see(validation[1])[1]
+        others = rivals.fitted(
+            _for_rivals(model, head, train), train.known_targets, head, usual, strange
+        )
+
+        prediction, seen, labels = see(test)
+        tempered = rgpr.TemperatureScaling(head).fit((usual.features, targets))
+        for name, each in {
+            "Temperature": tempered.predict(seen.features),
+            "rgpr.fit": prediction,
+        }.items():
+            scores = classifier_scores(each.probs, labels)
+            scores["accuracy"] = (each.labels == labels).double().mean().item()
+            record(name, inputs="test set", **scores)
+        predictions = {"test set": prediction}
+        inliers, found = {"rgpr.fit": prediction.novelty} | rivals.novelty(others, seen), {}
+        for title, data in outliers.items():
+            predictions[title], seen, _ = see(data)
+            found[title] = {"rgpr.fit": predictions[title].novelty} | rivals.novelty(others, seen)
+            for name, novelty in found[title].items():
+                auroc, fpr = (f(-inliers[name], -novelty) for f in (metrics.auroc, metrics.fpr95))
+                record(name, inputs=title, AUROC=auroc, **{"FPR@95": fpr})
+        for kind in ("near", "far"):
+            near = {title: is_near(run.results["data"].iloc[-1], title) for title in found}
+            sets = [each for title, each in found.items() if near[title] == (kind == "near")]
+            for name, (lower, upper) in (
+                lead_intervals(inliers, sets, run.seed).items() if sets else ()
+            ):
+                run.record("lead", name, inputs=kind, lower=lower, upper=upper)
+        return predictions
+
+
+def lead_intervals(
+    inliers: dict[str, Tensor], outliers: list[dict[str, Tensor]], seed: int
+) -> dict[str, list[float]]:
+    """For each rival, a 95 % interval of the first method's lead in mean AUROC over those sets.
+
+    It is a paired bootstrap: all methods are scored on the same rows, drawn again with repeats.
+    """
+    generator = torch.Generator().manual_seed(seed)
+
+    def copies(scores: dict[str, Tensor]) -> Tensor:
+        rows = len(next(iter(scores.values())))
+        drawn = torch.randint(rows, (_RESAMPLES, rows), generator=generator)
+        return torch.zeros(drawn.shape).scatter_add_(1, drawn, torch.ones(drawn.shape)) / rows
+
+    own, theirs, aurocs = copies(inliers), [*map(copies, outliers)], {}
+    for name, usual in inliers.items():
+        usual, order = usual.sort()
+        below, each = nn.functional.pad(own[:, order].cumsum(dim=1), (1, 0)), []
+        for found, weights in zip(outliers, theirs, strict=True):
+            ends = (torch.searchsorted(usual, found[name], side=side) for side in ("left", "right"))
+            each += [(below[:, end] * weights).sum(dim=1) for end in ends]  # a tie counts half
+        aurocs[name] = torch.stack(each).mean(dim=0)
+    ours = aurocs.pop(next(iter(inliers)))
+    shares = torch.tensor([0.025, 0.975])
+    return {name: (ours - auroc).quantile(shares).tolist() for name, auroc in aurocs.items()}
+
+
+def _see(
+    model: rgpr.RGPR, head: nn.Linear, data: batches.Data
+) -> tuple[rgpr.Prediction, rivals.Seen, Tensor]:
+    predictions, passes, targets = [], [], []
+    with evaluating("Predicting"):
+        for x, y in batches.examples(data, schema=model._reader.schema, optional=True):
+            outputs, seen = model._read(model._term, x, None, 0)
+            answer = partial(model._answer_for, outputs, seen)
+            predictions.append(model._prediction(answer, model._decisions())[0])
+            passes.append(seen.copied())
+            targets.append(y)
+    return joined(predictions), _for_rivals(model, head, Pass.joined(passes)), torch.cat(targets)
+
+
+def _for_rivals(model: rgpr.RGPR, head: nn.Linear, seen: Pass) -> rivals.Seen:
+    places = model._term._places  # type: ignore[attr-defined]
+    hidden = {name: tap.cpu().float() for name, tap in seen.taps.items() if places[name].tap.site}
+    means = [tap.chunk(2, dim=1)[0] if places[name].pooled else tap for name, tap in hidden.items()]
+    return rivals.Seen(means, hidden["features"], head(hidden["features"]))
