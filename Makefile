@@ -39,14 +39,12 @@ nbval-gpu: $(READY)
 	cache=$$(mktemp -d); RGPR_CACHE=$$cache $(MAKE) nbval; status=$$?; rm -rf $$cache; exit $$status
 	RGPR_DEVICE=auto $(BIN)/pytest tests/device/test_*.py tests/slow/test_repeatable.py
 
-# Refreshes the committed outputs. For one notebook: make notebooks ONLY=far_away
+# Refreshes the committed outputs, and the README's pictures. For one notebook: make notebooks ONLY=far_away
 notebooks: $(READY)
 	OMP_NUM_THREADS=1 TQDM_DISABLE=1 $(BIN)/jupyter nbconvert --execute --inplace \
 		--ExecutePreprocessor.record_timing=False \
 		--ExecutePreprocessor.store_widget_state=False notebooks/*$(ONLY).ipynb
-	$(BIN)/python -c 'import base64, pathlib; from rgpr.runner.report.notebook_page import cover; \
-		picture = cover(pathlib.Path("notebooks/02_toy_classification.ipynb"))["png"]; \
-		pathlib.Path("docs/toy.png").write_bytes(base64.b64decode(picture))'
+	$(BIN)/python docs/pictures.py
 
 $(READY): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("rgpr needs Python 3.11 or later: set PYTHON=")'

@@ -28,6 +28,7 @@ dependencies:
   - latex2mathml>=3.77
   - matplotlib-base>=3.9
   - markupsafe>=2.1
+  - mistune>=3
   - mlxtend>=0.23
   - nbconvert-core>=7.16.6
   - nbformat>=5.10

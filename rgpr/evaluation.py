@@ -101,6 +101,13 @@ def evaluate(
         train: The rows among which kNN looks for neighbours. By default the other test rows.
         level: Of the sets or intervals of a calibrated model.
 
+    Returns:
+        A table that can be printed. Its `scores` has the numbers, by score and by method.
+
+    Raises:
+        TypeError: If `outliers` does not name its sets.
+        ValueError: If the data are empty, hold NaN, or do not fit the network.
+
     Examples:
         >>> evaluation = rgpr.evaluate(model, test, {"far": 1000 * x}, train=train)
         >>> evaluation.scores["AUROC, far"]["model"] > 0.99  # print(evaluation) shows all scores

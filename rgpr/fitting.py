@@ -80,7 +80,7 @@ def fit(
         ignore_index: The label of rows or positions that are to be left out.
 
     Returns:
-        The model, whose `predict` gives probabilities, novelty and decisions.
+        An `RGPR`. Its `predict` gives a `Prediction`, with probabilities, novelty and decisions.
 
     Raises:
         ValueError: If there are too few validation rows, or they are training rows.

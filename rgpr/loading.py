@@ -43,6 +43,13 @@ def load(
         any_precision: Also accept those weights in another floating-point type, as after `half()`.
         copy: With False the model shares the network's weights, as in `rgpr.fit`.
 
+    Returns:
+        The model, which predicts as it did when it was saved.
+
+    Raises:
+        FileNotFoundError: If there is no such file.
+        ValueError: If the file is damaged or too new, or the network is another one.
+
     Examples:
         >>> model.save("uncertainty.safetensors")
         >>> loaded = rgpr.load("uncertainty.safetensors", network)

@@ -52,6 +52,9 @@ def accuracy(probs: Values, labels: Values) -> float:
         probs: Class probabilities, (n, classes).
         labels: The true classes, (n,).
 
+    Raises:
+        ValueError: If `probs` are not probabilities, or the labels do not go with them.
+
     Examples:
         >>> probs, labels = torch.tensor([[0.9, 0.1], [0.6, 0.4]]), torch.tensor([0, 1])
         >>> round(rgpr.metrics.accuracy(probs, labels), 2)
@@ -67,6 +70,9 @@ def nll(probs: Values, labels: Values) -> float:
     Args:
         probs: Class probabilities, (n, classes).
         labels: The true classes, (n,).
+
+    Raises:
+        ValueError: If `probs` are not probabilities, or the labels do not go with them.
 
     Examples:
         >>> probs, labels = torch.tensor([[0.9, 0.1], [0.6, 0.4]]), torch.tensor([0, 1])
@@ -84,6 +90,9 @@ def brier(probs: Values, labels: Values) -> float:
         probs: Class probabilities, (n, classes).
         labels: The true classes, (n,).
 
+    Raises:
+        ValueError: If `probs` are not probabilities, or the labels do not go with them.
+
     Examples:
         >>> probs, labels = torch.tensor([[0.9, 0.1], [0.6, 0.4]]), torch.tensor([0, 1])
         >>> round(rgpr.metrics.brier(probs, labels), 2)
@@ -100,6 +109,9 @@ def reliability_bins(probs: Values, labels: Values, bins: int = 15) -> Reliabili
         probs: Class probabilities, (n, classes).
         labels: The true classes, (n,).
         bins: The number of equally wide bins of confidence.
+
+    Raises:
+        ValueError: If `probs` are not probabilities, or the labels do not go with them.
 
     Examples:
         >>> probs, labels = torch.tensor([[0.9, 0.1], [0.6, 0.4]]), torch.tensor([0, 1])
@@ -122,6 +134,9 @@ def ece(probs: Values, labels: Values, bins: int = 15) -> float:
         probs: Class probabilities, (n, classes).
         labels: The true classes, (n,).
         bins: The number of equally wide bins of confidence.
+
+    Raises:
+        ValueError: If `probs` are not probabilities, or the labels do not go with them.
 
     Examples:
         >>> probs, labels = torch.tensor([[0.9, 0.1], [0.6, 0.4]]), torch.tensor([0, 1])

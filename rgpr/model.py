@@ -90,6 +90,13 @@ class Model(ABC):
             seed: Decides every random number.
             batch_size: The most rows that pass through the network at once.
 
+        Returns:
+            A `Prediction` with one row for each input, in their order.
+
+        Raises:
+            ValueError: If the inputs hold NaN, or do not fit the network.
+            RuntimeError: If the model is not fitted yet.
+
         Examples:
             >>> model.predict(x).probs.shape
             torch.Size([300, 3])
@@ -127,6 +134,12 @@ class Model(ABC):
             link: The one with which `predict` is to give decisions.
             samples: Likewise.
 
+        Returns:
+            The model itself.
+
+        Raises:
+            ValueError: If these are training rows, or if a base method alone gets no targets.
+
         Examples:
             >>> base = rgpr.LastLayerLaplace(network).fit(train)
             >>> calibrated = rgpr.RGPR(base).fit(train).calibrate(validation)
@@ -159,6 +172,10 @@ class Model(ABC):
         Args:
             level: Adds the decisions at this level: `labels`, `confidence` and `sets`, or for a
                 regression `lower` and `upper`.
+
+        Raises:
+            TypeError: If the base method needs several passes of a network.
+            RuntimeError: If there is a `level`, but the model was not calibrated with targets.
 
         Examples:
             >>> sorted(model.module()(x))
@@ -204,6 +221,10 @@ class Model(ABC):
         Args:
             path: The file. One that is there already is replaced only if it is a saved model, and
                 only once the new one is whole.
+
+        Raises:
+            FileExistsError: If `path` is a file of another kind.
+            ValueError: If the file would give training rows away.
 
         Examples:
             >>> model.save("uncertainty.safetensors")

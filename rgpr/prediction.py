@@ -213,6 +213,10 @@ class Prediction:
             allow_empty: A set is empty if no class is probable enough, which says "do not answer".
                 With False the most probable class is always kept, so more than `level` are right.
 
+        Raises:
+            RuntimeError: If the model was not calibrated with targets.
+            ValueError: If there were too few held-out rows for that level.
+
         Examples:
             >>> model.predict(torch.tensor([[5.0, 0.0]])).sets(0.99).tolist()
             [[True, False, False]]
@@ -231,6 +235,10 @@ class Prediction:
 
         Args:
             level: For each output, the share of inliers whose target is to lie within.
+
+        Raises:
+            RuntimeError: If the model was not calibrated with targets.
+            ValueError: If there were too few held-out rows for that level.
 
         Examples:
             >>> line = nn.Linear(1, 1)  # stands for your trained regressor

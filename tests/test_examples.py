@@ -39,9 +39,17 @@ def assert_prints_what_it_says(text, name):
 
 
 @pytest.mark.parametrize("entry", CALLABLE, ids=lambda entry: entry.name)
-def test_a_public_name_explains_its_arguments_and_has_an_example_that_runs(entry):
+def test_a_public_name_explains_its_arguments_and_has_an_example(entry):
     assert list(entry.arguments) == list(entry.signature.parameters if entry.signature else ())
     assert ">>> " in entry.example
+
+
+def test_the_examples_run_in_the_order_of_their_page():
+    assert_prints_what_it_says("\n\n".join(entry.example for entry in ENTRIES), "the reference")
+
+
+@pytest.mark.parametrize("entry", CALLABLE, ids=lambda entry: entry.name)
+def test_an_example_needs_only_the_first(entry):
     assert_prints_what_it_says(f"{ENTRIES[0].example}\n{entry.example}", entry.name)
 
 

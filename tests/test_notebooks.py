@@ -9,7 +9,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from rgpr.paper import settings
+from rgpr.paper import results, settings
 from rgpr.paper.methods import bases, poster
 from rgpr.runner.notebooks.catalogue import notebooks
 from tests.reruns import assert_cells_can_be_run_again
@@ -58,6 +58,27 @@ def test_a_parameter_edited_in_jupyter_is_checked(name, edit, message):
     assert settings.checked(name, notebooks()[name].defaults) == notebooks()[name].defaults
     with pytest.raises(ValueError, match=message):
         settings.checked(name, notebooks()[name].defaults | edit)
+
+
+def test_nothing_is_recorded_under_a_parameters_old_value(tmp_path):
+    variables = notebooks()["toy_regression"].defaults | {"out": str(tmp_path)}
+    run = results.Run("toy_regression", **settings.checked("toy_regression", variables))
+    variables["variance"] = 7.0
+    with pytest.raises(ValueError, match="variance has changed from .* to 7.0.*Run all cells"):
+        run.record("an experiment", "LLL", error=1.0)
+    run = results.Run("toy_regression", **settings.checked("toy_regression", variables))
+    run.record("an experiment", "LLL", error=1.0)
+    assert results.parameters(run.results)["variance"] == 7
+
+
+def test_the_glossary_has_every_short_name_that_a_page_uses():
+    glossary, missing = cells("index", "markdown")[0].source.partition("## Glossary")[2], set()
+    for name in notebooks():
+        prose = " ".join(cell.source for cell in cells(name, "markdown"))
+        prose = re.sub(r"```.*?```|`[^`]*`|\$[^$]*\$|\]\([^)]*\)", "", prose, flags=re.DOTALL)
+        short = {word.removesuffix("s") for word in re.findall(r"\b\w*[A-Z]\w*[A-Z]\w*", prose)}
+        missing |= {word for word in short if not re.search(rf"\b{word}", glossary)}
+    assert not missing
 
 
 def test_nbval_fails_on_a_planted_wrong_number(tmp_path):

@@ -75,3 +75,15 @@ _ = rgpr.PointEstimate(torch.nn.Linear(2, 2)).predict(torch.ones(300, 2))"""
     (output,) = nbclient.execute(notebook).cells[0].outputs
     assert "application/vnd.jupyter.widget-view+json" in output.data
     assert output.data["text/plain"].startswith("Predicting")
+
+
+def test_a_loop_that_stops_early_leaves_no_red_bar(monkeypatch):
+    from tqdm import notebook
+
+    styles = []
+    monkeypatch.setattr("tqdm.auto.tqdm", notebook.tqdm)
+    monkeypatch.setattr(notebook.tqdm, "display", lambda _, *a, **k: styles.append(k))
+    with progress.labelled("Fitting"):
+        next(iter(progress.counted(range(9), 9, "batch")))
+    assert styles[-1].get("close")
+    assert not any(each.get("bar_style") == "danger" for each in styles)

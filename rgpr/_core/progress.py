@@ -46,9 +46,16 @@ def counted(items: Iterable[T], total: int | None, unit: str) -> Iterable[T]:
     """The items, with a bar if there are several and the call has a label."""
     if total == 1 or not (_wanted and _LABEL.get()) or os.getenv("TQDM_DISABLE"):
         return items
+    return _with_bar(items, total, unit)
+
+
+def _with_bar(items: Iterable[T], total: int | None, unit: str) -> Iterator[T]:
     from tqdm.auto import tqdm  # a widget in Jupyter, and text elsewhere
 
-    bar: Iterable[T] = tqdm(
-        iter(items), _LABEL.get(), total, leave=False, unit=unit, delay=DELAY, disable=None
-    )
-    return bar
+    with tqdm(None, _LABEL.get(), total, leave=False, unit=unit, delay=DELAY, disable=None) as bar:
+        try:
+            for item in items:
+                yield item
+                bar.update()
+        finally:  # Jupyter would keep an unfinished bar in red, though a loop may well stop early
+            bar.total = bar.n

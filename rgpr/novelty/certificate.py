@@ -63,7 +63,7 @@ def of(term: Radial, base: BaseMethod) -> Certificate:
         )
     weights = factor * layer.weight.detach().cpu().double() / fixed["scale"]
     biases = 0 if layer.bias is None else factor * layer.bias.detach().cpu().double()
-    biases = biases + (0 if base._bias is None else factor * base._bias["bias"])
+    biases = biases + factor * base.bias
     fence = 3 * term["fence_gain"].item() ** 3
     return Certificate(weights, biases - weights @ fixed["shift"], fence, shared=not fixed.tap.site)
 

@@ -16,6 +16,7 @@ import rgpr
 from rgpr._core.arguments import count
 from rgpr.paper import profiles
 from rgpr.paper.experiments import environment, own_files
+from rgpr.paper.experiments.parameters import require_unchanged
 from rgpr.paper.experiments.results_file import COLUMNS, PLAIN, read, write
 
 RECORDED = "Recorded cpu run"
@@ -73,6 +74,7 @@ class Run:
 
         A measurement that was made before is replaced, so a cell can be run again.
         """
+        require_unchanged(str(self._context["notebook"]))
         row = {"experiment": experiment, "method": method, "variant": variant, "inputs": inputs}
         time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         for metric, value in metrics.items():

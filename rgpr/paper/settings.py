@@ -25,6 +25,7 @@ def checked(notebook: str, variables: Mapping[str, Any]) -> dict[str, Any]:
     known = parameters.declared(json.loads(path.read_bytes())["cells"])
     values = {name: parameter.check(variables[name]) for name, parameter in known.items()}
     check(notebook, values, here=True)
+    parameters.watch(notebook, variables, known)
     return values
 
 

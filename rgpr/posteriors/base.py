@@ -52,8 +52,8 @@ class BaseMethod(Model):
         ...     def outputs(self, x, samples, seed):
         ...         mean = self.forward(x)
         ...         return rgpr.Gaussian(mean, torch.ones_like(mean))
-        >>> model = rgpr.RGPR(Jitter(network).fit(train)).fit(train)
-        >>> rgpr.metrics.accuracy(model.predict(x).probs, y) > 0.9
+        >>> extended = rgpr.RGPR(Jitter(network).fit(train)).fit(train)
+        >>> rgpr.metrics.accuracy(extended.predict(x).probs, y) > 0.9
         True
     """
 
@@ -164,11 +164,22 @@ class BaseMethod(Model):
         """The observation noise of a regression, (outputs,); None for a classifier."""
         return self._noise_std
 
+    @property
+    def bias(self) -> Tensor | float:
+        """What `rgpr.fit` adds to each class's logit, (outputs,); or else 0."""
+        return 0.0 if self._bias is None else self._bias["bias"]
+
     def fit(self, data: batches.Data) -> Self:
         """Fit to training data. If this fails, the model stays as it was.
 
         Args:
             data: A DataLoader, a Dataset, an iterable of batches, or an `(inputs, targets)` pair.
+
+        Returns:
+            The model itself.
+
+        Raises:
+            ValueError: If the data are empty, hold NaN, or do not fit the network.
 
         Examples:
             >>> base = rgpr.LastLayerLaplace(network).fit(train)
@@ -191,6 +202,12 @@ class BaseMethod(Model):
             validation: Examples that the network was not trained on.
             outliers: Must be None. Only `RGPR.tune` takes any.
             objective: None, or "nll", which is the only one here.
+
+        Returns:
+            The model itself.
+
+        Raises:
+            ValueError: If there are outliers, or a regression is given its training rows.
 
         Examples:
             >>> base = rgpr.LastLayerLaplace(network).fit(train).tune(validation)

@@ -131,6 +131,13 @@ class RGPR(Model):
         Args:
             data: A DataLoader, a Dataset, an iterable of batches, or an `(inputs, targets)` pair.
 
+        Returns:
+            The model itself.
+
+        Raises:
+            RuntimeError: If the base is not fitted yet.
+            ValueError: If a name in `layers` is unknown, or the data do not fit the network.
+
         Examples:
             >>> rgpr.RGPR(rgpr.PointEstimate(network)).fit(train).layers
             ['input', 'features']
@@ -185,6 +192,12 @@ class RGPR(Model):
                 this much above the base's. None turns that off, as in the paper.
             seed: For the default outliers and a sampled base.
 
+        Returns:
+            The model itself.
+
+        Raises:
+            ValueError: If the objective does not go with the taps or the likelihood.
+
         Examples:
             >>> base = rgpr.LastLayerLaplace(network).fit(train)
             >>> tuned = rgpr.RGPR(base, taps="whitened").fit(train).tune(validation)
@@ -222,6 +235,10 @@ class RGPR(Model):
         Args:
             x: Inputs, in any form that `predict` takes.
 
+        Raises:
+            TypeError: If the taps are not radial.
+            ValueError: If no input is tapped, as for a text.
+
         Examples:
             >>> round(model.distance(train[0]).max().item(), 3)
             1.0
@@ -240,6 +257,11 @@ class RGPR(Model):
 
         Args:
             confidence: Above 1/C and below 1.
+
+        Raises:
+            TypeError: If the taps are not radial, or the base cannot be certified.
+            ValueError: If `confidence` is out of range, or the network does not end in a linear
+                layer.
 
         Examples:
             >>> beyond = model.distance(100 * x) >= model.radius(0.4)

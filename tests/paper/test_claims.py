@@ -7,6 +7,7 @@ from rgpr.paper import claims, results
 from rgpr.paper.claims import findings, markup
 from rgpr.paper.claims.causes import CAUSES
 from rgpr.paper.claims.verdicts import settings
+from rgpr.paper.data.outliers import paper_table
 from rgpr.runner.notebooks.catalogue import notebooks
 
 
@@ -19,13 +20,13 @@ def run(profile="cpu", seed=0, deeper=0.31, **more):
     return pd.DataFrame(shared | {"x": [1.0, 2.0], "value": [0.3, deeper]})
 
 
-def detection(alone, tuned, seed=0, dataset="mnist"):
-    """The paper's Table 6 has a gain of more than a point on MNIST, and a tie on CIFAR-100."""
+def detection(alone, tuned, seed=0, dataset="cifar10"):
+    """The paper has a gain of more than a point on CIFAR-10, in Table 2, and ties in Table 6."""
     architecture = "lenet" if dataset == "mnist" else "resnet18"
     given = {"profile": "cpu", "seed": seed, "dataset": dataset, "architecture": architecture}
     shared = {"notebook": "ood_detection", "experiment": "detection", "metric": "AUROC"}
     shared |= {"parameters": json.dumps(given), "data": "data", "network": "net", "method": "LLL"}
-    sets = results.published("Table 6", dataset).inputs.unique()
+    sets = results.published(paper_table(dataset, architecture), dataset).inputs.unique()
     return pd.concat(
         pd.DataFrame(shared | {"variant": variant, "inputs": sets, "value": value})
         for variant, value in {"alone": alone, "RGPR, tuned": tuned}.items()
@@ -110,14 +111,15 @@ def test_seeds_are_averaged_before_the_rule_is_applied():
 )
 def test_an_effect_must_be_larger_than_its_noise_and_says_nothing_of_the_values(gains, verdict):
     rows = pd.concat(detection(0.5, 0.5 + gain, seed) for seed, gain in enumerate(gains))
-    assert outcomes("Table 6, the effect", *settings(rows))[0].verdict == verdict
-    assert outcomes("Table 6, the values", *settings(rows))[0].verdict == "differs"
+    assert outcomes("Table 2, the effect", *settings(rows))[0].verdict == verdict
+    assert outcomes("Table 2, the values", *settings(rows))[0].verdict == "differs"
 
 
 @pytest.mark.parametrize("tuned", [0.3, 0.9])
-def test_nothing_differs_from_a_tie_in_the_paper(tuned):
-    found = outcomes("Table 6, the effect", detection(0.6, tuned, dataset="cifar100"))
-    assert [each.verdict for each in found] == ["not run", "not run", "within noise"]
+@pytest.mark.parametrize("dataset", ["mnist", "cifar100"])  # on MNIST it is exactly one point
+def test_nothing_differs_from_a_tie_in_the_paper(dataset, tuned):
+    found = outcomes("Table 6, the effect", detection(0.6, tuned, dataset=dataset))
+    assert {each.verdict for each in found} == {"not run", "within noise"}
 
 
 def test_the_scale_names_only_what_the_rule_has_used():
@@ -158,3 +160,16 @@ def test_measurements_that_are_not_numbers_satisfy_no_rule(recorded):
     board = claims.scoreboard([run.assign(value=float("nan")) for run in recorded])
     found = {outcome.verdict for judged in board for outcome in judged.outcomes}
     assert found == {findings.DIFFERS, findings.MISSED, findings.NOT_COMPARABLE, findings.NOT_RUN}
+
+
+def test_no_verdict_turns_on_rounding(recorded, monkeypatch):
+    def verdicts(ours, theirs):
+        def read(*given, **options):
+            return (frame := published(*given, **options)).assign(value=frame.value * (1 + theirs))
+
+        monkeypatch.setattr(pd, "read_csv", read)
+        board = claims.scoreboard([run.assign(value=run.value * (1 + ours)) for run in recorded])
+        return [(claim.item, each.case, each.verdict) for claim, found in board for each in found]
+
+    published = pd.read_csv
+    assert verdicts(1e-12, -1e-12) == verdicts(-1e-12, 1e-12)

@@ -1,17 +1,23 @@
 """The report, in headless Chromium."""
 
+import ast
 import json
+import re
+import zipfile
 from urllib.parse import unquote
 
 import pytest
+from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
+from selenium.webdriver.support.wait import WebDriverWait
 
 from rgpr.paper import claims
+from rgpr.paper.claims.verdicts import OURS
 from rgpr.runner.notebooks.catalogue import notebooks
+from rgpr.runner.report import guide
 
 pytestmark = pytest.mark.xdist_group("report")  # so that only one process makes it
-PAGES = ["index", "guide", *(name for name in notebooks() if name != "index")]
-PAGES += ["all-claims", "api-reference"]
+PAGES = ["index", "guide", *[*guide.entries()][1:], "all-claims", "api-reference"]
 UNFOLD = "document.querySelectorAll('details').forEach(each => each.open = true)"
 SCROLLED = """return [...document.querySelectorAll(arguments[0])]
     .filter(each => each.clientWidth && each.scrollWidth > each.clientWidth + 1)
@@ -43,18 +49,18 @@ def test_every_page_is_reached_by_next_and_is_whole_without_a_network(browser, r
         text = find(browser, "main")[0].text
         assert len(find(browser, "h1")) == len(find(browser, "nav [aria-current]")) == 1
         assert "$" not in text
-        assert "FORMULA" not in text
+        assert not any(each in text for each in ("FORMULA", "&lt;", "/tmp", "Warning:"))
         assert find(browser, ".contents a")
         assert all(every(browser, "img", "each.naturalWidth && each.alt.length > 20"))
         assert all(every(browser, "math", "each.getBoundingClientRect().width"))
         formulas += len(find(browser, "math"))
         for link in set(every(browser, "main a", "each.getAttribute('href')")):
             file, _, anchor = unquote(link).partition("#")
-            target = (report / (file or f"{name}.html")).read_text(encoding="utf-8")
-            assert not anchor or f'id="{anchor}"' in target, (name, link)
+            target = (report / (file or f"{name}.html")).read_bytes()
+            assert not anchor or f'id="{anchor}"'.encode() in target, (name, link)
         if name in notebooks().keys() - {"index"}:
             downloads = " ".join(every(browser, "a[download]", "each.href"))
-            assert all(end in downloads for end in (".ipynb", f"{name}.csv", "published.csv"))
+            assert all(end in downloads for end in (".zip", f"{name}.csv", "published.csv"))
         for following in find(browser, "a[rel=next]"):
             following.click()
     assert formulas > 50
@@ -66,7 +72,10 @@ def test_every_page_is_reached_by_next_and_is_whole_without_a_network(browser, r
 
 @pytest.mark.parametrize(
     ("width", "whole"),
-    [(1280, "html, main *:not(math *)"), (390, "html, math, .text_cell_render, .board, .tally")],
+    [
+        (1280, "html, main *:not(math *)"),
+        (390, "html, math, .text_cell_render, .board, .tally, .notebooks"),
+    ],
 )
 def test_nothing_is_clipped(browser, report, width, whole):
     """On a phone, only code and tables of numbers may have to be scrolled."""
@@ -85,13 +94,66 @@ def test_on_a_phone_a_claim_and_its_verdict_are_seen_together(browser, report):
     assert all(box["left"] >= 0 and box["right"] <= 390 and box["height"] < 250 for box in boxes)
 
 
-def test_a_figure_enlarges_on_a_click(browser, report):
+def test_on_a_phone_a_figure_is_readable_and_a_tap_shows_it_whole(browser, report):
     visit(browser, report / "far_away.html", 390)
-    (figure, *_) = find(browser, "img")
-    assert figure.size["width"] < 390
-    figure.click()
-    assert figure.size["width"] > 900
+    assert every(browser, "img", "each.getBoundingClientRect().width")[0] > 700
+    browser.execute_script("document.querySelector('img').click()")
+    assert every(browser, "img", "each.getBoundingClientRect().width")[0] < 390
     assert browser.execute_script(SCROLLED, "html") == []
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_on_a_phone_what_scrolls_says_so_and_the_names_of_rows_stay(browser, report, name):
+    visit(browser, report / f"{name}.html", 390)
+    browser.execute_script(UNFOLD)
+    browser.execute_script("document.querySelectorAll('.scroll').forEach(e => e.scrollLeft = 999)")
+    browser.execute_async_script("setTimeout(arguments[0], 200)")
+    hinted = "getComputedStyle(each.parentElement, '::before').display == 'block'"
+    assert all(every(browser, ".scroll", f"({hinted}) == each.scrollWidth > each.clientWidth"))
+    boxes = every(browser, ".dataframe tbody th", "each.getBoundingClientRect().toJSON()")
+    assert all(box["left"] >= 0 for box in boxes)
+
+
+def test_on_a_phone_the_menu_opens_whole_and_can_be_skipped(browser, report):
+    visit(browser, report / "kernel.html", 390)
+    assert not any(link.is_displayed() for link in find(browser, "nav a"))
+    ActionChains(browser).send_keys(Keys.TAB).perform()
+    assert browser.switch_to.active_element.text == "Skip to the content"
+    browser.execute_script("document.activeElement.blur()")
+    find(browser, ".menu")[0].click()
+    links = find(browser, "nav a")
+    assert [link.get_attribute("href").rpartition("/")[2][:-5] for link in links] == PAGES
+    assert all(0 < link.rect["x"] + link.rect["width"] <= 390 for link in links)
+    assert "Why a cube" in [link.text for link in links]
+
+
+def test_the_front_page_says_how_much_reproduces_and_links_every_notebook(browser, report):
+    visit(browser, report / "index.html")
+    total, *parts = map(int, re.findall(r"\d+", find(browser, ".headline")[0].text))
+    assert total == sum(parts) == sum(claim.source != OURS for claim in claims.CLAIMS)
+    assert len(find(browser, ".notebooks a")) == len(notebooks()) - 1
+
+
+def test_a_notebook_is_saved_and_not_shown(browser, report, tmp_path):
+    options = {"behavior": "allow", "downloadPath": str(tmp_path)}
+    browser.execute_cdp_cmd("Browser.setDownloadBehavior", options)
+    visit(browser, report / "kernel.html")
+    browser.execute_script(UNFOLD)
+    find(browser, ".downloads a")[0].click()
+    WebDriverWait(browser, 20).until(lambda _: zipfile.is_zipfile(tmp_path / "01_kernel.zip"))
+    assert zipfile.ZipFile(tmp_path / "01_kernel.zip").namelist() == ["01_kernel.ipynb"]
+
+
+def test_a_copied_example_is_plain_python(browser, report):
+    visit(browser, report / "api-reference.html")
+    copy = "(getSelection().selectAllChildren(each), getSelection().toString())"
+    for example in every(browser, ".entry .highlight pre", copy):
+        ast.parse(example)
+
+
+def test_table_2_is_in_the_open(browser, report):
+    visit(browser, report / "ood_detection.html")
+    assert "run. Table 2." in find(browser, "main")[0].text
 
 
 def test_there_is_a_dark_theme(browser, report):
@@ -115,13 +177,15 @@ def test_the_method_is_open_and_the_plumbing_unfolds_on_a_click(browser, report)
     assert "profile" in find(browser, "details.code pre")[0].text
 
 
-def test_each_verdict_leads_to_a_table_of_its_numbers(browser, report):
+def test_each_verdict_leads_to_its_rule_and_its_numbers(browser, report):
     visit(browser, report / "index.html")
     links = every(browser, ".board a", "[each.hash.slice(1), each.textContent]")
     visit(browser, report / "all-claims.html")
     parts = "[each.id, [each.querySelector('.verdict').textContent, !!each.querySelector('td')]]"
     cases = dict(every(browser, ".case", parts))
-    assert all(cases[anchor] == [verdict, verdict != "not run"] for anchor, verdict in links)
+    assert all(numbers == (verdict != "not run") for verdict, numbers in cases.values())
+    sections = dict(every(browser, ".claim", "[each.firstElementChild.id, each.textContent]"))
+    assert all("The rule:" in sections[at] and verdict in sections[at] for at, verdict in links)
     absent = [anchor for anchor, (verdict, _) in cases.items() if verdict == "not run"]
     assert [anchor for anchor in absent if "lsun" not in anchor] == [
         "poster-fig-1-cifar-10-shallow",

@@ -50,21 +50,29 @@ def lab(browser, tmp_path):
 
 def test_the_sliders_redraw_a_figure_that_is_saved_with_the_notebook(browser, lab):
     def figure():
-        return every(browser, ".jp-CodeCell:has(.widget-slider) img", "each.src")[0]
+        (image,) = find(browser, ".jp-CodeCell:has(.widget-slider) img")
+        return image.size["height"] and image.screenshot_as_base64
 
     def saved():
         browser.execute_script("jupyterapp.commands.execute('docmanager:save')")
         (cell,) = (c for c in nbformat.read(path, 4).cells if "sliders.show" in c.source)
         return cell.outputs[-1].data["image/png"].strip()
 
+    def move(slider):
+        before = wait(browser, figure)
+        handle = find(browser, ".noUi-handle")[slider]
+        ActionChains(browser).click(handle).send_keys(Keys.ARROW_RIGHT).perform()
+        wait(browser, lambda: figure() not in (before, 0))
+
     path = lab("toy_classification")
     browser.execute_script("jupyterapp.commands.execute('notebook:run-all-cells')")
-    before = wait(browser, figure)
+    wait(browser, figure)
     assert [label.text for label in find(browser, ".widget-slider label")] == ["zoom", "σ²"]
-    for handle in find(browser, ".noUi-handle"):
-        ActionChains(browser).click(handle).send_keys(Keys.ARROW_RIGHT).perform()
-        before = wait(browser, lambda before=before: figure() != before and figure())
-    wait(browser, lambda: saved() in figure())
+    first = wait(browser, saved)
+    move(0)
+    wait(browser, lambda: saved() != first)
+    lab("toy_classification")  # the page is loaded again, and the kernel goes on
+    move(1)
 
 
 def test_tables_fit_the_column_and_their_prose_is_on_the_left(browser, lab):

@@ -7,7 +7,7 @@ from functools import partial
 
 import pandas as pd
 
-from rgpr.paper.claims.findings import MET, NOISE, Finding, finding, numbers, text
+from rgpr.paper.claims.findings import MET, NOISE, Finding, at_most, finding, numbers, text
 from rgpr.paper.claims.measured import Measured
 from rgpr.paper.claims.verdicts import OURS, Claim, datasets
 from rgpr.paper.data.outliers import is_near
@@ -63,7 +63,7 @@ def _against(run: Measured, kind: str, margin: float, enough: float) -> Finding:
 def _costs_little(run: Measured) -> Finding:
     both = ["rgpr.fit", "Temperature"]
     nll, accuracy = (run.by("method", "rivals", m, method=both) for m in ("NLL", "accuracy"))
-    holds = nll[both[0]] <= nll[both[1]] + 0.015 and abs(accuracy.diff().iloc[-1]) <= 0.001 + 1e-9
+    holds = nll[both[0]] <= nll[both[1]] + 0.015 and at_most(abs(accuracy.diff().iloc[-1]), 0.001)
     return finding(MET, holds, numbers("NLL", nll, ".3f"), numbers("accuracy", accuracy, ".2%"))
 
 

@@ -12,6 +12,7 @@ from rgpr.paper.claims.findings import (
     MET,
     NUMBERS,
     Finding,
+    at_most,
     finding,
     numbers,
 )
@@ -39,7 +40,7 @@ def _paper(table: str, run: Measured, metric: str, variant: str) -> pd.Series:
 def _table_1(variant: str, tolerance: float, verdict: str, run: Measured) -> Finding:
     paper = _paper("Table 1", run, "MMC", variant)
     ours = run.by("method", "Table 1, Algorithm 1", "MMC", variant=variant, method=[*paper.index])
-    holds = ((ours - paper).abs() <= tolerance).all()
+    holds = at_most((ours - paper).abs(), tolerance).all()
     return finding(verdict, holds, numbers("mean confidence", ours, published=paper))
 
 

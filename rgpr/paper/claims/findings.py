@@ -43,6 +43,14 @@ def finding(verdict: str, holds: object, *tables: pd.DataFrame) -> Finding:
     return Finding(verdict if holds else opposite, joined.dropna(axis=1, how="all").fillna(""))
 
 
+def at_most(value: Any, bound: Any) -> Any:
+    """A comparison in which an exact tie holds, however floating point has rounded it.
+
+    Published values have few digits, and errors are counts, so such ties are common.
+    """
+    return value <= bound + 1e-9
+
+
 def numbers(
     what: str, ours: Values | float, pattern: str = ".1%", published: Values | float | None = None
 ) -> pd.DataFrame:
@@ -78,8 +86,8 @@ def directed(
     for name in gain.index:
         form = pattern if isinstance(pattern, str) else pattern[name]
         rows[name] = {"ours": text(gain[name], f"+{form}"), "noise": f"± {text(noise[name], form)}"}
-    verdict = DIRECTION if (gain > noise).all() else NOISE
-    return finding(verdict, (gain >= -noise).all(), *tables, pd.DataFrame(rows).T)
+    verdict = NOISE if at_most(gain, noise).any() else DIRECTION
+    return finding(verdict, at_most(-gain, noise).all(), *tables, pd.DataFrame(rows).T)
 
 
 def text(value: float, pattern: str) -> str:

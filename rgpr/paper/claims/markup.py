@@ -32,7 +32,9 @@ def badge(verdict: str) -> str:
 
 
 def table(frame: pd.DataFrame) -> str:
-    """With the names of its rows, which are prose, on the left."""
+    """With one name for each row, on the left, where the report keeps it in view."""
+    if isinstance(frame.index, pd.MultiIndex):
+        frame = frame.set_axis([", ".join(filter(None, map(str, row))) for row in frame.index])
     head, body = frame.to_html(border=0).split("<tbody>")
     return f"{head}<tbody>{body.replace('<th', f'<th{_LEFT}')}"
 

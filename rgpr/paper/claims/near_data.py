@@ -14,6 +14,7 @@ from rgpr.paper.claims.findings import (
     NOT_COMPARABLE,
     NUMBERS,
     Finding,
+    at_most,
     directed,
     finding,
     numbers,
@@ -94,12 +95,12 @@ def _as_in_the_paper(first: str, second: str, run: Measured) -> Finding:
     means = numbers("mean AUROC", ours, ".2%", paper)
     verdict, table = directed(run, gain, AUROC_NOISE, means, pattern=".2%")
     table.loc[name, "published"] = text(lead, "+.2%")
-    return Finding(NOISE if lead <= AUROC_NOISE and ours.notna().all() else verdict, table)
+    return Finding(NOISE if at_most(lead, AUROC_NOISE) and ours.notna().all() else verdict, table)
 
 
 def _values(run: Measured) -> Finding:
     ours, paper = _aurocs(run, _table(run), "LLL", "RGPR")
-    holds = ((ours - paper).abs() <= 0.02).all()
+    holds = at_most((ours - paper).abs(), 0.02).all()
     return finding(NUMBERS, holds, numbers("mean AUROC", ours, published=paper))
 
 

@@ -15,6 +15,7 @@ from rgpr.paper.claims.findings import (
     NOISE,
     NUMBERS,
     Finding,
+    at_most,
     directed,
     finding,
     numbers,
@@ -93,7 +94,9 @@ def _figure_2(run: Measured) -> Finding:
 
 def _figure_3(run: Measured) -> Finding:
     error = run.by("x", "Fig. 3", "ERR").rename(lambda depth: f"depth {depth:.0f}")
-    return finding(DIRECTION, (error <= error["depth 1"] + 0.02).all(), numbers("error", error))
+    return finding(
+        DIRECTION, at_most(error, error["depth 1"] + 0.02).all(), numbers("error", error)
+    )
 
 
 def _figure_4(run: Measured) -> Finding:
@@ -134,7 +137,7 @@ def _order(number: int, run: Measured) -> Finding:
 
 def _errors(number: int, run: Measured) -> Finding:
     ours, paper = (each.loc["ERR"] for each in _scores(number, run))
-    holds = ((ours - paper).abs() <= 0.02).all()
+    holds = at_most((ours - paper).abs(), 0.02).all()
     return finding(NUMBERS, holds, numbers("error", ours, published=paper))
 
 
@@ -150,7 +153,7 @@ def _kernel(run: Measured) -> Finding:
 
 def _mnist(run: Measured) -> Finding:
     error, ece = (_largest(run, metric, _RF, _SORF) for metric in ("ERR", "ECE"))
-    holds = (pd.concat([error, ece]) <= 0.02 + 1e-9).all()
+    holds = at_most(pd.concat([error, ece]), 0.02).all()
     return finding(MET, holds, numbers("error", error, ".2%"), numbers("ECE", ece, ".2%"))
 
 

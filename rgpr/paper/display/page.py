@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from html import escape
@@ -12,6 +13,9 @@ from typing import Any
 from IPython.display import display
 from IPython.utils.capture import capture_output
 from PIL import Image
+
+# Python's own form of a warning starts with the path of a temporary file, which holds the cell.
+warnings.formatwarning = lambda message, *_, **__: f"Note: {message}\n"
 
 
 def show(markup: str, text: str) -> None:

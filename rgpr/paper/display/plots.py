@@ -139,6 +139,8 @@ def plane(
         image = ax.imshow(values, extent=[-extent, extent] * 2, origin="lower", **shading)
         ax.scatter(*train[0].T, c=np.array(PALETTE)[[1, 2, 3, 4]][train[1]], s=3)
         ax.set(xticks=[-extent, 0, extent], yticks=[-extent, 0, extent])
+        for axis in (ax.xaxis, ax.yaxis):  # or a factor such as 1e6 would sit in the title
+            axis.set_major_formatter("{x:,.4g}")
         ax.set(title=name, xlabel="$x_1$", ylabel="$x_2$" if ax is axes[0] else None)
     bar = figure.colorbar(image, ax=axes, label=label, shrink=0.7)
     if label.startswith("confidence"):

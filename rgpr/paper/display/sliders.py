@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import math
 from collections.abc import Callable
 from functools import partial
@@ -31,15 +32,24 @@ def show(draw: Callable[..., None], **ranges: tuple[str, float, float, float]) -
         for name, (label, start, least, most) in ranges.items()
     }
     display(ipywidgets.HBox([*sliders.values()]))
-    still = page.drawn(partial(draw, **values))
-    handle = display(still.data, metadata=still.metadata, raw=True, display_id=True)
+    picture = ipywidgets.Image(layout={"max_width": "100%"})
 
-    def redraw(_: object) -> None:
+    def output() -> dict[str, Any]:
+        """A widget, which outlives a reload of the page, and a picture for the saved notebook."""
         new = page.drawn(partial(draw, **{name: each.value for name, each in sliders.items()}))
-        handle.update(new.data, metadata=new.metadata, raw=True)
+        png = new.data["image/png"]
+        picture.value = base64.b64decode(png) if isinstance(png, str) else png
+        return {
+            "obj": picture._repr_mimebundle_() | new.data,
+            "metadata": new.metadata,
+            "raw": True,
+        }
+
+    first = output()
+    handle = display(first.pop("obj"), **first, display_id=True)
 
     for slider in sliders.values():
-        slider.observe(redraw, "value")
+        slider.observe(lambda _: handle.update(**output()), "value")
 
 
 def _attended() -> bool:

@@ -56,13 +56,17 @@ def dots(
         log: Whether the axis is logarithmic.
     """
     names = list(dict.fromkeys(name for table in panels.values() for name in table.index))
-    figure, axes = plots.panels(len(panels), height=2.1 + 0.24 * len(names), sharey=True)
+    # Each kind of marker has a height of its own within the row, so that none hides another.
+    offsets = {name: (i - (len(looks) - 1) / 2) * 0.7 / len(looks) for i, name in enumerate(looks)}
+    height = 2.1 + (0.16 + 0.07 * len(looks)) * len(names)
+    figure, axes = plots.panels(len(panels), height=height, sharey=True)
     figure.set_figwidth(max(figure.get_figwidth(), 10))
     figure.set_layout_engine("constrained", wspace=0.06)
     handles = {}
     for ax, (name, table) in zip(axes, panels.items(), strict=True):
         for column, values in sorted(table.items(), key=lambda item: item[0] in looks):
-            places, style = [*map(names.index, table.index)], looks.get(column, RIVAL)
+            places = [names.index(row) + offsets.get(column, 0) for row in table.index]
+            style = looks.get(column, RIVAL)
             (line,) = ax.plot(values, places, linestyle="", clip_on=False, **style)
             handles[column if column in looks else "rivals"] = line
         if lines:

@@ -12,6 +12,7 @@ from rgpr import metrics
 from rgpr.evaluation import classifier_scores
 from rgpr.paper import claims
 from rgpr.paper.claims import markup
+from rgpr.paper.claims.aims import mean_aurocs
 from rgpr.paper.claims.findings import NOT_RUN
 from rgpr.paper.display import page
 from rgpr.paper.results import LABELS, SHARES, over_seeds, source
@@ -64,6 +65,26 @@ def show(
         table.loc[table.loc[:, ours].isna().all(axis=1), ours] = "not run"
     unnamed = {"index": [None] * len(index), "columns": [None] * len(columns)}
     _display(table.fillna("").rename_axis(**unnamed), caption.strip(), about)
+
+
+def leads(results: pd.DataFrame, caption: str) -> None:
+    """Display by how much `rgpr.fit` leads its best rival, for each `case` and kind of outlier."""
+    results, table = results[results["experiment"].isin(["rivals", "lead"])], {}
+    for case, rows in results.groupby("case", sort=False):
+        for kind, scores in (100 * mean_aurocs(rows)).items():
+            best = scores.drop("rgpr.fit").idxmax()
+            own = (
+                (rows["experiment"] == "lead") & (rows["method"] == best) & (rows["inputs"] == kind)
+            )
+            lower, upper = 100 * rows["value"][own].agg(["min", "max"])
+            table[f"{case}: {kind}"] = {
+                "rgpr.fit": f"{scores['rgpr.fit']:.1f}",
+                "best rival": f"{best} {scores[best]:.1f}",
+                "lead": f"{lower:+.1f} to {upper:+.1f}",
+                "so it": "leads" if lower > 0 else "trails" if upper < 0 else "ties",
+            }
+    caption += " The lead is a 95 % interval, from drawing the same test rows again for both."
+    _display(pd.DataFrame(table).T, caption, source(results))
 
 
 def heading(results: pd.DataFrame) -> None:

@@ -17,9 +17,11 @@ import filelock
 from rgpr._storage.file import is_model
 
 STAMP = "rgpr_sources"  # in an executed notebook's metadata
+ZIP_MARK = b"rg\x02\x00pr"  # an extra field of a zipped notebook
 _MARKS = {  # by suffix: how every release's files of that kind start
     ".csv": rb"format_version,notebook,|notebook,.*,mean,std,runs\b|row,.*,lower_95,upper_95,"
     rb"|table,dataset,method,variant,inputs,metric,value\b",
+    ".zip": rb"(?s)PK\x03\x04.{26}[^/]*?\.ipynb" + re.escape(ZIP_MARK),
     ".html": rb"(?s)<!doctype html>.*<title>[^<]* \xc2\xb7 rgpr</title>",
 }
 _START = 2**20  # bytes in which a mark must lie

@@ -76,3 +76,22 @@ def declared(cells: Iterable[Mapping[str, Any]]) -> dict[str, Parameter]:
     tagged = (cell for cell in cells if "parameters" in cell.get("metadata", {}).get("tags", ()))
     lines = (line for cell in tagged for line in "".join(cell["source"]).splitlines())
     return {parameter.name: parameter for parameter in filter(None, map(Parameter.read, lines))}
+
+
+_RUNNING: dict[str, tuple[Mapping[str, Any], dict[str, Any]]] = {}
+
+
+def watch(notebook: str, variables: Mapping[str, Any], names: Iterable[str]) -> None:
+    """Note which values a running notebook's parameters have now."""
+    _RUNNING[notebook] = variables, {name: variables[name] for name in names}
+
+
+def require_unchanged(notebook: str) -> None:
+    """Refuse to record under old values. The new ones may not have reached every cell either."""
+    variables, values = _RUNNING.get(notebook, ({}, {}))
+    for name, value in values.items():
+        if variables[name] != value:
+            raise ValueError(
+                f"{name} has changed from {value!r} to {variables[name]!r}, so the results would "
+                "be filed under the wrong value. Run all cells again, from the imports on."
+            )

@@ -37,7 +37,7 @@ def panel(profile: str, data: Splits, backbone: str) -> Panel:
         return Panel({sizes[0]: epochs, len(data.train[0]): 16})
     if (data.name, backbone) == ("cifar10", "deep"):  # about an hour of one core
         return Panel({sizes[0]: epochs, len(data.train[0]): 8}, (POSTER_KEEP, _KEEPS[-1]))
-    return Panel(alike, _KEEPS if backbone == "deep" else (POSTER_KEEP,))
+    return Panel(alike, (POSTER_KEEP,))
 
 
 def at_one_size(profile: str, data: Splits, backbone: str) -> Panel:

@@ -31,8 +31,8 @@ def from_laplace(laplace: Any) -> BaseMethod:
         >>> from laplace import Laplace
         >>> theirs = Laplace(network, "classification", "last_layer", "kron")
         >>> theirs.fit(torch.utils.data.DataLoader(list(zip(*train)), batch_size=100))
-        >>> model = rgpr.RGPR(rgpr.from_laplace(theirs)).fit(train)
-        >>> rgpr.metrics.accuracy(model.predict(x).probs, y) > 0.9
+        >>> converted = rgpr.RGPR(rgpr.from_laplace(theirs)).fit(train)
+        >>> rgpr.metrics.accuracy(converted.predict(x).probs, y) > 0.9
         True
     """
     if not hasattr(laplace, "_glm_predictive_distribution"):

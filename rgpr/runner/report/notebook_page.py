@@ -27,7 +27,7 @@ class Article(NamedTuple):
 
 def article(path: Path, pages: Mapping[str, str]) -> Article:
     """Convert a notebook, whose links to those among `pages` then lead to their pages."""
-    body = enlargeable(_converted(path, pages))
+    body = _converted(path, pages)
     contents = []
 
     def anchored(found: re.Match[str]) -> str:
@@ -41,16 +41,18 @@ def article(path: Path, pages: Mapping[str, str]) -> Article:
     return Article(heading, body.replace(heading, "", 1), tuple(contents))
 
 
-def enlargeable(markup: str) -> str:
-    """Put each picture behind a switch, which shows it at full size."""
-    switch = '<label class="figure"><input type="checkbox" aria-label="Enlarge the figure">'
-    return re.sub(r"<img[^>]*>", lambda found: f"{switch}{found[0]}</label>", markup)
+def scrollable(markup: str) -> str:
+    """Put each table and picture into a box that scrolls sideways. A click zooms a picture."""
+    box = '<div class="wide"><div class="scroll" tabindex="0">{}</div></div>'.format
+    switch = '<label class="figure"><input type="checkbox" aria-label="Zoom the figure">'
+    markup = re.sub(r"<img[^>]*>", lambda found: box(f"{switch}{found[0]}</label>"), markup)
+    return re.sub(r"<table.*?</table>", lambda found: box(found[0]), markup, flags=re.DOTALL)
 
 
-def cover(path: Path) -> dict[str, str] | None:
-    """The picture of the cell that is tagged "cover", as `png` and `alt`."""
+def cover(path: Path, tag: str = "cover") -> dict[str, str] | None:
+    """The picture of the cell that has this tag, as `png` and `alt`."""
     for cell in nbformat.read(path, as_version=4).cells:
-        for output in cell.get("outputs", ()) if "cover" in cell.metadata.get("tags", ()) else ():
+        for output in cell.get("outputs", ()) if tag in cell.metadata.get("tags", ()) else ():
             if "image/png" in output.get("data", {}):
                 alt = output.metadata.get("image/png", {}).get("alt", "")
                 return {"png": output.data["image/png"].strip(), "alt": alt}

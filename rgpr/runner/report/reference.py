@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 from collections.abc import Iterator
+from functools import cached_property
 from textwrap import dedent
 from typing import Any, NamedTuple
 
@@ -13,11 +14,11 @@ import docstring_parser
 MODULES = ("rgpr", "rgpr.metrics", "rgpr.plots", "rgpr.kernels", "rgpr.cnngp", "rgpr.gp")
 # The methods that users call, each under one class that has it. The others are rgpr's own.
 _METHODS = {
-    "RGPR": "fit tune predict calibrate distance radius module save to",
+    "RGPR": "fit tune predict calibrate distance radius module export save to",
     "BaseMethod": "fit tune outputs learn forward examples",
     "SWAG": "fit collect",
     "SVGP": "fit",
-    "Prediction": "sets interval to_frame",
+    "Prediction": "sets interval accept to_frame",
 }
 _WITH_PROPERTIES = ("RGPR", "Prediction")
 
@@ -31,6 +32,7 @@ class Entry(NamedTuple):
     arguments: dict[str, str]
     attributes: dict[str, str]
     returns: str
+    raises: dict[str, str]
     example: str  # in the form of a doctest
 
 
@@ -53,15 +55,21 @@ def _entry(name: str, item: Any) -> Entry:
         for kind in ("param", "attribute")
     }
     if item.__name__ in _WITH_PROPERTIES:
-        properties = inspect.getmembers(item, lambda member: isinstance(member, property))
+        properties = inspect.getmembers(
+            item, lambda member: isinstance(member, property | cached_property)
+        )
         listed["attribute"] |= {
-            k: inspect.getdoc(v) or "" for k, v in properties if not k.startswith("_")
+            k: (inspect.getdoc(v) or "").partition("Examples:")[0]
+            for k, v in properties
+            if not k.startswith("_")
         }
     example = "\n".join(each.description or "" for each in parsed.examples)
     returns = parsed.returns.description or "" if parsed.returns else ""
     text = "\n\n".join(filter(None, [parsed.short_description, parsed.long_description]))
     arguments, attributes = listed.values()
-    return Entry(name, _signature(item), text, arguments, attributes, returns, dedent(example))
+    raises = {each.type_name or "": each.description or "" for each in parsed.raises}
+    described = text, arguments, attributes, returns, raises, dedent(example)
+    return Entry(name, _signature(item), *described)
 
 
 def _signature(item: Any) -> inspect.Signature | None:
