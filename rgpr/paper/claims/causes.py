@@ -21,12 +21,6 @@ CAUSES = {
     (PAPER, "Table 3"): "For last-layer Laplace the differences notebook shows two causes, which "
     "close most of the gap. Our standardized activations get more variance than raw ones do, and "
     "on CIFAR-10 a briefly trained network's confidence is more easily shaken.",
-    (PAPER, "Table 4, on the data"): "The paper's σ² is in the target's units, and is not small "
-    "beside our narrowest error bars. With the default σ², an error bar that includes the noise "
-    "meets the rule on every table. We have not found why our base methods' own error bars are "
-    "not the paper's.",
-    (PAPER, "Table 4, far away"): "Only KFL differs. Its own far-away error bar is many times "
-    "the paper's, so RGPR's share of the total is smaller. We have not found why it is so wide.",
     (PAPER, "Table 6, the values"): "On MNIST only LLL alone differs: our LeNet is surer of bright "
     "uniform noise than of digits. The differences notebook shows that the authors' prior, damping "
     "and 100 epochs do not mend that, and we have not found what does. For SVHN and CIFAR-100 no "
@@ -40,7 +34,7 @@ CAUSES = {
     "CNN+GPs have a lower NLL than their rivals. We have not tried that on fewer images, or on "
     "CIFAR-100.",
     (POSTER, "Fig. 2"): "With the poster's dropout, our narrow ResNet is too unsure. The keep "
-    "probability chosen on validation images takes the ECE of CNN+GP (RF) from 9.1 to 1.4 %.",
+    "probability chosen on validation images takes the ECE of CNN+GP (RF) from 9.3 to 1.3 %.",
     (POSTER, "Table 1, the values"): "The poster's dropout is too strong for our narrow, briefly "
     "trained networks. With the keep probability chosen on validation images, both errors come "
     "within 2 points of the poster's.",
