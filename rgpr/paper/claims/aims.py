@@ -14,7 +14,7 @@ from rgpr.paper.data.outliers import is_near
 
 _ARCHITECTURES = {
     "mnist": ["lenet"],
-    "cifar10": ["resnet18", "densenet121", "resnet20", "resnet56", "densenet100"],
+    "cifar10": ["resnet18", "densenet121", "resnet20", "resnet56"],
     "svhn": ["resnet18", "densenet121"],
     "cifar100": ["resnet18", "densenet121", "densenet100"],
 }

@@ -21,6 +21,9 @@ CAUSES = {
     (PAPER, "Table 3"): "For last-layer Laplace the differences notebook shows two causes, which "
     "close most of the gap. Our standardized activations get more variance than raw ones do, and "
     "on CIFAR-10 a briefly trained network's confidence is more easily shaken.",
+    (PAPER, "Table 4, the values of SWAG"): "No cause was found. The worst are two far-away error "
+    "bars without RGPR, at 1.6 and 0.6 times the paper's. We use the library's SWAG with the "
+    "authors' optimiser, and not their own implementation.",
     (PAPER, "Table 6, the values"): "On MNIST only LLL alone differs: our LeNet is surer of bright "
     "uniform noise than of digits. The differences notebook shows that the authors' prior, damping "
     "and 100 epochs do not mend that, and we have not found what does. For SVHN and CIFAR-100 no "
