@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from operator import itemgetter
 from typing import Any, ClassVar, Self
 
 import torch
@@ -340,9 +341,7 @@ class Model(ABC):
                     len(x), real, y, ignored, generator, for_drift=for_drift
                 )
                 also(x, rows)
-                parts.append(
-                    part._mapped(lambda t, rows=rows: t[rows], _spreads=(), _information=None)
-                )  # type: ignore[misc]
+                parts.append(part._mapped(itemgetter(rows), _spreads=(), _information=None))
                 targets += [] if y is None else [y]
                 owners.append(own + inputs)
                 inputs += len(x)

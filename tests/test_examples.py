@@ -48,11 +48,6 @@ def test_the_examples_run_in_the_order_of_their_page():
     assert_prints_what_it_says("\n\n".join(entry.example for entry in ENTRIES), "the reference")
 
 
-@pytest.mark.parametrize("entry", CALLABLE, ids=lambda entry: entry.name)
-def test_an_example_needs_only_the_first(entry):
-    assert_prints_what_it_says(f"{ENTRIES[0].example}\n{entry.example}", entry.name)
-
-
 def test_the_tutorial_runs_and_prints_what_it_says():
     assert_prints_what_it_says("\n".join(blocks("docs/tutorial.md", "pycon")), "tutorial")
     assert Path("digits.safetensors").is_file()

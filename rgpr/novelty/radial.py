@@ -188,7 +188,7 @@ class Radial(Term):
         standard = torch.cat([distances, fences], dim=1) * self["scale"] + one * self["shift"]
 
         def summed(name: str, columns: Tensor) -> Tensor:
-            return columns @ self[f"{name}_weights"] + one * self[f"{name}_shift"]
+            return torch.addmm(one * self[f"{name}_shift"], columns, self[f"{name}_weights"])
 
         u, z = (summed(name, standard[:, : sizes[0]]) for name in "uz")
         if evidence.shape[1]:

@@ -35,4 +35,4 @@ def test_fitting_needs_no_more_memory_for_more_data(name):
             lambda: rgpr.RGPR(cases.fitted(name, net, train=train)).fit(train)
         )
 
-    assert peak(5120) < 1.1 * peak(512)
+    assert peak(12_288) < 1.1 * peak(2048)  # passes are joined into blocks of 1,024 rows

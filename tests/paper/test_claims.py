@@ -20,9 +20,9 @@ def run(profile="cpu", seed=0, deeper=0.31, **more):
     return pd.DataFrame(shared | {"x": [1.0, 2.0], "value": [0.3, deeper]})
 
 
-def detection(alone, tuned, seed=0, dataset="cifar10"):
-    """The paper has a gain of more than a point on CIFAR-10, in Table 2, and ties in Table 6."""
-    architecture = "lenet" if dataset == "mnist" else "resnet18"
+def detection(alone, tuned, seed=0, dataset="svhn"):
+    """The paper has a gain of more than a point on the DenseNet for SVHN, and ties in Table 6."""
+    architecture = {"mnist": "lenet", "svhn": "densenet121"}.get(dataset, "resnet18")
     given = {"profile": "cpu", "seed": seed, "dataset": dataset, "architecture": architecture}
     shared = {"notebook": "ood_detection", "experiment": "detection", "metric": "AUROC"}
     shared |= {"parameters": json.dumps(given), "data": "data", "network": "net", "method": "LLL"}
@@ -111,8 +111,8 @@ def test_seeds_are_averaged_before_the_rule_is_applied():
 )
 def test_an_effect_must_be_larger_than_its_noise_and_says_nothing_of_the_values(gains, verdict):
     rows = pd.concat(detection(0.5, 0.5 + gain, seed) for seed, gain in enumerate(gains))
-    assert outcomes("Table 2, the effect", *settings(rows))[0].verdict == verdict
-    assert outcomes("Table 2, the values", *settings(rows))[0].verdict == "differs"
+    assert outcomes("Table 7, the effect", *settings(rows))[1].verdict == verdict
+    assert outcomes("Table 7, the values", *settings(rows))[1].verdict == "differs"
 
 
 @pytest.mark.parametrize("tuned", [0.3, 0.9])

@@ -97,6 +97,7 @@ def test_a_compact_file_reads_as_the_whole_one(run, tmp_path):
 
 def test_a_mean_over_splits_joins_their_different_data():
     rows = results.recorded("uci_regression")[0].query("metric == 'std in' and variant == 'alone'")
+    rows = rows.query("experiment == 'Table 4'")
     assert rows.data_fingerprint.nunique() == 20
     means = results.means(rows, "x").set_index("method").value
     assert means.to_dict() == pytest.approx(rows.groupby("method").value.mean().to_dict())

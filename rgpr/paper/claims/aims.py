@@ -50,7 +50,7 @@ def _against(run: Measured, kind: str, margin: float, enough: float) -> Finding:
     run.by("inputs", "rivals", "AUROC", method="rgpr.fit")
     lower, upper = (run.by("method", "lead", end, inputs=kind) for end in ("lower", "upper"))
     scores = mean_aurocs(run.rows)[kind]
-    best = scores[lower.index].idxmax()
+    best = scores[lower.index].fillna(1).idxmax()
     lead = numbers(f"lead over {best}", scores["rgpr.fit"] - scores[best], "+.2%")
     lead["noise"] = f"{text(lower[best], '+.2%')} to {text(upper[best], '+.2%')}"
     met, shown = scores["rgpr.fit"] > enough, numbers("AUROC", scores[["rgpr.fit", best]], ".2%")

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,9 +25,8 @@ def rivals(mlp: nn.Sequential, train: Pair, validation: Pair) -> dict[tuple[str,
     """For each library that is installed, and for all of them one after another."""
     from pytorch_ood.detector import RMD
 
-    train, validation = (
-        (x.to(mlp[0].weight), y.to(mlp[0].weight.device)) for x, y in (train, validation)
-    )
+    device = next(mlp.parameters()).device
+    train, validation = ((x.to(device), y.to(device)) for x, y in (train, validation))
     score = RMD(mlp[:-1]).fit_features(mlp[:-1](train[0]), train[1])
     found: dict[tuple[str, str], Function] = {("pytorch-ood", "RMD's score"): score}
     if find_spec("torchcp"):
@@ -40,7 +40,7 @@ def rivals(mlp: nn.Sequential, train: Pair, validation: Pair) -> dict[tuple[str,
         from laplace import Laplace
 
         with torch.enable_grad():
-            laplace = Laplace(
+            laplace: Any = Laplace(
                 copy.deepcopy(mlp).requires_grad_(), "classification", "last_layer", "diag"
             )
             laplace.fit(DataLoader(TensorDataset(*train), 128))

@@ -140,7 +140,7 @@ def _see(
 
 
 def _for_rivals(model: rgpr.RGPR, head: nn.Linear, seen: Pass) -> rivals.Seen:
-    places = model._term._places  # type: ignore[attr-defined]
+    places: Any = model._term._places
     hidden = {name: tap.cpu().float() for name, tap in seen.taps.items() if places[name].tap.site}
     means = [tap.chunk(2, dim=1)[0] if places[name].pooled else tap for name, tap in hidden.items()]
     return rivals.Seen(means, hidden["features"], head(hidden["features"]))
