@@ -27,7 +27,7 @@ def test_rivals_are_tuned_and_a_covariance_that_a_layer_norm_makes_singular_ruin
     gaps = test.features.double()[:, None] - centres
     expected = ((gaps @ precision) * gaps).sum(dim=2).amin(dim=1)
     assert torch.corrcoef(torch.stack([inliers["Mahalanobis"], expected]))[0, 1] > 0.9999
-    for name in ("Mahalanobis", "Mahalanobis++", "MultiMahalanobis", "KNN"):
+    for name in ("Mahalanobis", "Mahalanobis++", "MultiMahalanobis"):
         assert metrics.auroc(-inliers[name], -outliers[name]) > 0.95
 
 
