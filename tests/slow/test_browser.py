@@ -89,9 +89,14 @@ def test_nothing_is_clipped(browser, report, width, whole):
 
 def test_on_a_phone_a_claim_and_its_verdict_are_seen_together(browser, report):
     visit(browser, report / "index.html", 390)
-    boxes = every(browser, ".board li, .board .verdict", "each.getBoundingClientRect().toJSON()")
-    assert len(boxes) == 2 * len(claims.CLAIMS)
-    assert all(box["left"] >= 0 and box["right"] <= 390 and box["height"] < 250 for box in boxes)
+    lines, verdicts = (
+        every(browser, each, "each.getBoundingClientRect().toJSON()")
+        for each in (".board li", ".board .verdict")
+    )
+    assert len(lines) == len(claims.CLAIMS)
+    for line, verdict in zip(lines, verdicts, strict=True):
+        assert 0 <= line["left"] <= verdict["left"] < verdict["right"] <= line["right"] <= 390
+        assert verdict["bottom"] - line["top"] < 250
 
 
 def test_on_a_phone_a_figure_is_readable_and_a_tap_shows_it_whole(browser, report):
@@ -187,7 +192,4 @@ def test_each_verdict_leads_to_its_rule_and_its_numbers(browser, report):
     sections = dict(every(browser, ".claim", "[each.firstElementChild.id, each.textContent]"))
     assert all("The rule:" in sections[at] and verdict in sections[at] for at, verdict in links)
     absent = [anchor for anchor, (verdict, _) in cases.items() if verdict == "not run"]
-    assert [anchor for anchor in absent if "lsun" not in anchor] == [
-        "poster-fig-1-cifar-10-shallow",
-        "poster-fig-1-cifar-100-deep",
-    ]
+    assert all("lsun" in anchor for anchor in absent)
