@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rgpr._core.precision import eigen
+from rgpr._passes.data.seen import first_copies
 from rgpr._passes.record import Pass
 from rgpr._passes.taps.plan import Tap
 from rgpr.novelty.detector import DISTANCE, Detector, Place
@@ -46,7 +47,9 @@ class Neighbourhood(Detector):
 
     def finalize(self) -> None:
         """Cluster the sample, and forget it."""
-        rows = self._sample.take().nan_to_num(0, 0, 0).unique(dim=0)
+        rows = self._sample.take().nan_to_num(0, 0, 0)
+        # Rounding errors must change neither which rows are distinct nor their order.
+        rows = rows[first_copies(rows.round(decimals=4))]
         rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:_KEPT]]
         centres, members = _clusters(rows)
         rest = rows - centres[members]
