@@ -70,6 +70,10 @@
   grid:
     profile: paper
     task: [text, images]
+- notebook: few_rows
+  grid:
+    profile: paper
+    task: [classifier, encoder, text]
 - notebook: positions
   grid: {profile: paper}
 - notebook: speed

@@ -33,6 +33,8 @@ def check(notebook: str, values: Mapping[str, Any], *, here: bool) -> None:
     """Refuse values that do not go together, and if the run is `here`, what this machine lacks."""
     profile, dataset = values.get("profile", "quick"), values.get("dataset", "mnist")
     count("seed", values.get("seed", 0), minimum=0)
+    if most_rows := values.get("most_rows", 0):
+        count("most_rows, unless it is 0,", most_rows, minimum=1000)
     count("image_size", values.get("image_size", 1))
     for name in ("variance", "zoom"):
         positive(name, values.get(name, 1))

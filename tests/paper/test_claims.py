@@ -86,7 +86,7 @@ def test_the_cnn_gp_that_validation_chose_must_meet_all_three_aims(worse):
         rows.append(("Fig. 1", "CNN+GP (RF)", "chosen keep 0.8", 100, metric, value / 2))
     rows = pd.DataFrame(rows, columns=["experiment", "method", "variant", "x", "metric", "value"])
     rows = rows.assign(notebook="cnn_gp_calibration", data="data", network="net")
-    (found,) = outcomes("A chosen keep on CIFAR-10", rows.assign(parameters=json.dumps(given)))
+    found, _ = outcomes("A chosen keep on CIFAR", rows.assign(parameters=json.dumps(given)))
     assert found.verdict == ("missed" if worse else "met")
 
 
@@ -120,6 +120,34 @@ def test_an_effect_must_be_larger_than_its_noise_and_says_nothing_of_the_values(
 def test_nothing_differs_from_a_tie_in_the_paper(dataset, tuned):
     found = outcomes("Table 6, the effect", detection(0.6, tuned, dataset=dataset))
     assert {each.verdict for each in found} == {"not run", "within noise"}
+
+
+@pytest.mark.parametrize(("profile", "best"), [("cpu", "densenet100"), ("paper", "densenet121")])
+def test_a_claim_is_judged_on_the_best_trained_network_of_its_kind(profile, best):
+    runs = []
+    for name in ("densenet121", "densenet100", "resnet56"):
+        given = {"profile": profile, "dataset": "svhn", "architecture": name}
+        runs.append(detection(0.5, 0.6).assign(parameters=json.dumps(given), network=name))
+    for order in (runs, runs[::-1]):
+        assert outcomes("Table 7, the effect", *order)[1].scale.endswith(best)
+
+
+@pytest.mark.parametrize(
+    ("ends", "verdict"),
+    [((-0.01, 0.0), "met"), ((-0.03, -0.01), "within noise"), ((-0.05, -0.03), "missed")],
+)
+def test_an_interval_across_the_bound_is_a_tie(ends, verdict):
+    rows = pd.DataFrame(
+        [
+            ("by harm", "rgpr.fit", "", "ECE", 0.05),
+            ("by harm", "Temperature", "", "ECE", 0.03),
+            ("lead", "Temperature", "ECE", "lower", ends[0]),
+            ("lead", "Temperature", "ECE", "upper", ends[1]),
+        ],
+        columns=["experiment", "method", "variant", "metric", "value"],
+    ).assign(notebook="dataset_shift", inputs="harmless", data="data", network="net")
+    rows["parameters"] = json.dumps({"profile": "cpu", "dataset": "mnist"})
+    assert outcomes("rgpr.fit under harmless shifts", rows)[0].verdict == verdict
 
 
 def test_the_scale_names_only_what_the_rule_has_used():

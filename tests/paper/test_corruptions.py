@@ -35,5 +35,7 @@ def test_the_official_files_are_read_without_the_validation_rows(data, tmp_path,
     _, (x, y) = next(found)
     assert sorted(y.tolist()) == list(range(50, 60))
     assert (255 * x[:, 0, 0, 0]).round().tolist() == y.tolist()
+    _, (_, y) = next(corruptions.shifted(data, 10, 2, 0, validation=True))
+    assert y.tolist() == list(range(30, 40))
     with pytest.raises(ValueError, match="shot_noise.npy is missing"):
         next(found)

@@ -2,7 +2,7 @@ import torch
 from torch import nn
 
 from rgpr import metrics
-from rgpr.paper.methods import contest, rivals
+from rgpr.paper.methods import rivals
 
 
 def test_rivals_are_tuned_and_a_covariance_that_a_layer_norm_makes_singular_ruins_none():
@@ -29,19 +29,3 @@ def test_rivals_are_tuned_and_a_covariance_that_a_layer_norm_makes_singular_ruin
     assert torch.corrcoef(torch.stack([inliers["Mahalanobis"], expected]))[0, 1] > 0.9999
     for name in ("Mahalanobis", "Mahalanobis++", "MultiMahalanobis"):
         assert metrics.auroc(-inliers[name], -outliers[name]) > 0.95
-
-
-def test_the_interval_of_a_lead_is_paired_and_holds_the_lead():
-    def scores(shift):
-        shared = torch.randn(500) + shift
-        return {"ours": shared, "same": 2 * shared, "worse": (shared + torch.randn(500)).round()}
-
-    inliers, outliers = scores(0), [scores(1), scores(2)]
-    intervals = contest.lead_intervals(inliers, outliers, 0)
-    ours, worse = (
-        sum(metrics.auroc(-inliers[name], -each[name]) for each in outliers) / 2
-        for name in ("ours", "worse")
-    )
-    assert intervals["same"] == [0, 0]
-    lower, upper = intervals["worse"]
-    assert 0 < lower < ours - worse < upper < lower + 0.05

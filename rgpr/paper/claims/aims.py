@@ -9,16 +9,9 @@ import pandas as pd
 
 from rgpr.paper.claims.findings import MET, NOISE, Finding, at_most, finding, numbers, text
 from rgpr.paper.claims.measured import Measured
-from rgpr.paper.claims.verdicts import OURS, Claim, datasets
+from rgpr.paper.claims.verdicts import NETWORKS, OURS, Claim, datasets
 from rgpr.paper.data.outliers import is_near
 
-_ARCHITECTURES = {
-    "mnist": ["lenet"],
-    "cifar10": ["resnet18", "densenet121", "resnet20", "resnet56"],
-    "svhn": ["resnet18", "densenet121"],
-    "cifar100": ["resnet18", "densenet121", "densenet100"],
-}
-_NETWORKS = [{"dataset": d, "architecture": a} for d, each in _ARCHITECTURES.items() for a in each]
 _ON_A_RESNET = {
     ("ResNet-18, fitting", "fit"): 1.15,
     ("ResNet-18, 128 rows", "predict"): 1.05,
@@ -30,6 +23,7 @@ _ON_AN_MLP = {
     ("MLP, 20,000 rows", "predict"): 5.0,
 }
 _TEXT, _IMAGES = [{"task": "text"}], [{"task": "images"}]
+_TIE = " It is a tie if the 95 % interval of a paired bootstrap reaches across that bound."
 
 
 def aurocs_by_kind(rows: pd.DataFrame) -> pd.DataFrame:
@@ -48,16 +42,14 @@ def mean_aurocs(rows: pd.DataFrame) -> pd.DataFrame:
 def _against(run: Measured, kind: str, margin: float, enough: float) -> Finding:
     """Whether the lead over each rival is surely more than −`margin`."""
     run.by("inputs", "rivals", "AUROC", method="rgpr.fit")
-    lower, upper = (run.by("method", "lead", end, inputs=kind) for end in ("lower", "upper"))
-    scores = mean_aurocs(run.rows)[kind]
-    best = scores[lower.index].fillna(1).idxmax()
+    leads, scores = _intervals_of(run, "method", inputs=kind), mean_aurocs(run.rows)[kind]
+    best = scores[leads.index].fillna(1).idxmax()
     lead = numbers(f"lead over {best}", scores["rgpr.fit"] - scores[best], "+.2%")
-    lead["noise"] = f"{text(lower[best], '+.2%')} to {text(upper[best], '+.2%')}"
-    met, shown = scores["rgpr.fit"] > enough, numbers("AUROC", scores[["rgpr.fit", best]], ".2%")
-    verdict, table = finding(MET, met or upper.min() >= -margin, shown, lead)
-    return Finding(
-        NOISE if verdict == MET and not met and lower.min() <= -margin else verdict, table
-    )
+    lead["noise"] = _between(*leads.loc[best], "+.2%")
+    shown = numbers("AUROC", scores[["rgpr.fit", best]], ".2%")
+    if scores["rgpr.fit"] > enough:
+        return finding(MET, True, shown, lead)
+    return _leading(leads, margin, shown, lead)
 
 
 def _costs_little(run: Measured) -> Finding:
@@ -67,13 +59,41 @@ def _costs_little(run: Measured) -> Finding:
     return finding(MET, holds, numbers("NLL", nll, ".3f"), numbers("accuracy", accuracy, ".2%"))
 
 
-def _under_shift(run: Measured) -> Finding:
+def _leading(leads: pd.DataFrame, margin: float, *tables: pd.DataFrame) -> Finding:
+    """Whether leads, given by the `lower` and `upper` ends of their intervals, pass −`margin`."""
+    verdict, table = finding(MET, (leads["upper"] >= -margin).all(), *tables)
+    return Finding(NOISE if verdict == MET and leads["lower"].min() <= -margin else verdict, table)
+
+
+def _intervals_of(run: Measured, keys: str | list[str], **where: object) -> pd.DataFrame:
+    return pd.DataFrame({end: run.by(keys, "lead", end, **where) for end in ("lower", "upper")})
+
+
+def _between(lower: float, upper: float, pattern: str) -> str:
+    return f"{text(lower, pattern)} to {text(upper, pattern)}"
+
+
+def _under_shift(group: str, metrics: list[str], margin: float, run: Measured) -> Finding:
     both = ["rgpr.fit", "Temperature"]
-    nll, ece = (
-        run.by("method", "shift", m, method=both, x=[1, 2, 3, 4, 5]) for m in ("NLL", "ECE")
-    )
-    holds = nll[both[0]] < nll[both[1]] and ece[both[0]] < ece[both[1]]
-    return finding(MET, holds, numbers("NLL", nll, ".2f"), numbers("ECE", ece))
+    leads = _intervals_of(run, "variant", method=both[1], inputs=group, variant=metrics)
+    tables = []
+    for metric in metrics:
+        scores = run.by("method", "by harm", metric, method=both, inputs=group)
+        pattern = ".1%" if metric == "ECE" else ".3f"
+        lead = numbers(f"lead in {metric}", scores[both[1]] - scores[both[0]], f"+{pattern}")
+        lead["noise"] = _between(*leads.loc[metric], f"+{pattern}")
+        tables += [numbers(metric, scores, pattern), lead]
+    return _leading(leads, margin, *tables)
+
+
+def _few_rows(run: Measured) -> Finding:
+    keys, rival = ["inputs", "x"], "nearest row"
+    ours, theirs = (run.by(keys, "few rows", "AUROC", method=m) for m in ("rgpr.fit", rival))
+    leads = _intervals_of(run, keys, method=rival)
+    names = [f"{inliers}, {rows:.0f} rows" for inliers, rows in leads.index]
+    table = numbers("lead", (ours - theirs).loc[leads.index].set_axis(names), "+.1%")
+    table["noise"] = [_between(*ends, "+.1%") for ends in leads.to_numpy()]
+    return _leading(leads, 0.02, table)
 
 
 def _levels(run: Measured) -> Finding:
@@ -144,14 +164,13 @@ def _detection(notebook: str, cases: dict[str, list[dict[str, str]]]) -> list[Cl
         ),
     }
     where = ", transformers" * (notebook == "transformers")
-    tie = " It is a tie if the 95 % interval of a paired bootstrap reaches across that bound."
     return [
         Claim(
             OURS,
             f"rgpr.fit on {name}{where}",
             notebook,
             says,
-            rule + tie * ("AUROC" in rule),
+            rule + _TIE * ("AUROC" in rule),
             judge,
             cases[name],
         )
@@ -165,10 +184,10 @@ CLAIMS = [
     *_detection(
         "ood_detection",
         {
-            "far outliers": _NETWORKS,
-            "near outliers": [case for case in _NETWORKS if case["dataset"] == "cifar10"],
-            "near outliers of CIFAR-100": [c for c in _NETWORKS if c["dataset"] == "cifar100"],
-            "the test set": _NETWORKS,
+            "far outliers": NETWORKS,
+            "near outliers": [case for case in NETWORKS if case["dataset"] == "cifar10"],
+            "near outliers of CIFAR-100": [c for c in NETWORKS if c["dataset"] == "cifar100"],
+            "the test set": NETWORKS,
         },
     ),
     *_detection(
@@ -182,12 +201,33 @@ CLAIMS = [
     ),
     Claim(
         OURS,
-        "rgpr.fit under shift",
+        "rgpr.fit under harmless shifts",
         "dataset_shift",
-        "On corrupted images, rgpr.fit is better calibrated than temperature scaling.",
-        "Over the five severities, its mean NLL and ECE are below temperature scaling's.",
-        _under_shift,
+        "Where a corruption leaves the network right, rgpr.fit stays sure of it.",
+        "Over the corruptions that cost at most 5 points of accuracy on validation images, its ECE "
+        f"is at most 2 points above temperature scaling's.{_TIE}",
+        partial(_under_shift, "harmless", ["ECE"], 0.02),
         _IMAGE_SETS,
+    ),
+    Claim(
+        OURS,
+        "rgpr.fit under harmful shifts",
+        "dataset_shift",
+        "Where a corruption makes the network err, rgpr.fit is better calibrated than a "
+        "temperature.",
+        f"Over all other corruptions, its NLL and ECE are below temperature scaling's.{_TIE}",
+        partial(_under_shift, "harmful", ["NLL", "ECE"], 0),
+        _IMAGE_SETS,
+    ),
+    Claim(
+        OURS,
+        "rgpr.fit with few rows",
+        "few_rows",
+        "With a pretrained network and a few unlabelled rows, rgpr.fit finds outliers about as "
+        "well as a search for the nearest row.",
+        f"For each kind and number of rows, its AUROC is at most 2 points lower.{_TIE}",
+        _few_rows,
+        [{"task": task} for task in ("classifier", "encoder", "text")],
     ),
     Claim(
         OURS,

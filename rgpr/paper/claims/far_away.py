@@ -166,6 +166,7 @@ CLAIMS = [
         "As test images are scaled up, confidence falls to 1/C with RGPR, and not without it.",
         "On test images × 100,000, LLL's mean confidence is within 3 points of 1/C with RGPR only.",
         _figure_5,
+        cases=[_IMAGES[0], *datasets("cifar10", "svhn", "cifar100", architecture="resnet")],
     ),
     _images(
         OURS,

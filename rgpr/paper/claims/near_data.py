@@ -21,7 +21,7 @@ from rgpr.paper.claims.findings import (
     text,
 )
 from rgpr.paper.claims.measured import Measured
-from rgpr.paper.claims.verdicts import OURS, PAPER, Case, Claim, datasets
+from rgpr.paper.claims.verdicts import NETWORKS, OURS, PAPER, Case, Claim, datasets
 from rgpr.paper.data.outliers import paper_table
 from rgpr.paper.results import published
 
@@ -37,7 +37,8 @@ _MODELS = {  # name: (method, variant)
 _MNIST = datasets("mnist", architecture="lenet")
 _CIFAR = datasets("cifar10", architecture="resnet18")
 _OTHERS = datasets("svhn", "cifar100", architecture="resnet18")
-_DENSE = datasets("cifar10", "svhn", "cifar100", architecture="densenet121")
+_BEST_CIFAR = datasets("cifar10", architecture="resnet")
+_DENSE = datasets("cifar10", "svhn", "cifar100", architecture="densenet")
 
 
 def _ours(run: Measured, experiment: str, metric: str, *models: str) -> pd.DataFrame:
@@ -121,7 +122,7 @@ def _table_8(run: Measured) -> Finding:
 
 
 def _table_9(run: Measured) -> Finding:
-    table = "Table 9, DenseNet" if run.parameters["architecture"] == "densenet121" else "Table 9"
+    table = "Table 9, DenseNet" if _table(run) == "Table 7" else "Table 9"
     ours, paper = _ours(run, "tuning", "σ²", "RGPR"), _paper(run, table, "σ²", "RGPR")
     return finding(NOT_COMPARABLE, True, numbers("σ²", ours["RGPR"], ".3g", paper["RGPR"]))
 
@@ -181,7 +182,7 @@ CLAIMS = [
         "of 5 % of the NLL, or 1 point of ECE, are noise.",
         _figure_4,
     ),
-    *_detection("Table 2", "a CIFAR-10 ResNet finds", _CIFAR),
+    *_detection("Table 2", "a CIFAR-10 ResNet finds", _BEST_CIFAR),
     Claim(
         PAPER,
         "Table 2, BNO",
@@ -200,7 +201,7 @@ CLAIMS = [
         "Tuned RGPR helps to find the photographs of LSUN.",
         "It raises LLL's AUROC on LSUN, if the data folder has a copy.",
         _lsun,
-        _CIFAR + _OTHERS + _DENSE,
+        _BEST_CIFAR + _OTHERS + _DENSE,
     ),
     Claim(
         PAPER,
@@ -238,7 +239,7 @@ CLAIMS = [
         "Their AUROC is no lower than LLL's on any outlier set, and their test NLL at most 0.02 "
         "higher.",
         _whitened_does_no_harm,
-        _MNIST + _CIFAR + _OTHERS + _DENSE,
+        NETWORKS,
     ),
     Claim(
         OURS,

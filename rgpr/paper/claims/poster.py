@@ -306,14 +306,14 @@ CLAIMS = [
     ),
     Claim(
         OURS,
-        "A chosen keep on CIFAR-10",
+        "A chosen keep on CIFAR",
         _CALIBRATION,
         "With a chosen keep probability, CNN+GP beats a plain network with a fitted temperature.",
         "The validation NLL chooses the keep probability, and between RF and SORF. That CNN+GP has "
         "a lower error than the plain CNN, a lower NLL than temperature scaling, and an ECE of at "
         "most 2 %.",
         _worth_choosing,
-        _CIFAR_10,
+        datasets("cifar10", "cifar100", architecture="deep"),
     ),
     Claim(
         OURS,

@@ -16,11 +16,25 @@ from rgpr.paper.data.datasets import TITLES
 from rgpr.paper.profiles import PROFILES
 
 PAPER, POSTER, OURS = "The RGPR paper", "The CNN+GP poster", "This project's own aims"
-Case = Mapping[str, Any]  # the values that a run's parameters must have, if it has them
+# The values that a run's parameters must have, if it has them. One of `_FAMILIES` stands for any of
+# its networks, so that a claim is judged on the best-trained one at hand.
+Case = Mapping[str, Any]
+_FAMILIES = {  # each ends with the public networks, the most accurate last
+    "resnet": ["resnet18", "resnet20", "resnet56"],
+    "densenet": ["densenet121", "densenet100"],
+}
+_ARCHITECTURES = {
+    "mnist": ["lenet"],
+    "cifar10": ["resnet18", "densenet121", "resnet20", "resnet56", "densenet100"],
+    "svhn": ["resnet18", "densenet121"],
+    "cifar100": ["resnet18", "densenet121", "densenet100"],
+}
+NETWORKS = [{"dataset": d, "architecture": a} for d, each in _ARCHITECTURES.items() for a in each]
 
 _NAMES = TITLES | {"lenet": "LeNet", "resnet18": "ResNet-18", "densenet121": "DenseNet"}
 _NAMES |= {"resnet20": "public ResNet-20", "resnet56": "public ResNet-56"}
-_NAMES |= {"densenet100": "public DenseNet"}
+_NAMES |= {"densenet100": "public DenseNet", "resnet": "best ResNet", "densenet": "best DenseNet"}
+_NAMES |= {"classifier": "photographs, ResNet-18", "encoder": "photographs, DINOv2"}
 _NAMES |= {"text": "CLINC150, MiniLM", "images": "CIFAR-10, DINOv2"}
 
 
@@ -63,7 +77,7 @@ class Claim:
         name = case_name(case)
         anchor = _slug(self.anchor, name or "numbers")
         for run in sorted(runs, key=_size, reverse=True):
-            if any(run.parameters.get(key, value) != value for key, value in case.items()):
+            if not _matches(run, case):
                 continue
             try:
                 verdict, numbers = self.judge(run)
@@ -110,9 +124,20 @@ def datasets(*names: str, **more: str) -> list[Case]:
     return [{"dataset": name, **more} for name in names]
 
 
-def _size(run: Measured) -> tuple[int, bool]:
+def _matches(run: Measured, case: Case) -> bool:
+    return all(
+        key not in run.parameters or run.parameters[key] in _FAMILIES.get(value, [value])
+        for key, value in case.items()
+    )
+
+
+def _size(run: Measured) -> tuple[int, bool, int]:
+    """The paper's own network and schedule come first, and then a fully trained public network."""
     values = run.parameters
-    return list(PROFILES).index(values["profile"]), values.get("training") == "paper"
+    name, profile = values.get("architecture"), values["profile"]
+    public = max(family.index(name) if name in family else 0 for family in _FAMILIES.values())
+    as_the_paper = "paper" in (profile, values.get("training")) and not public
+    return list(PROFILES).index(profile), as_the_paper, public
 
 
 def _slug(*words: str) -> str:

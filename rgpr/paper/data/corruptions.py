@@ -9,6 +9,7 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -116,29 +117,38 @@ def source(data: Splits) -> str:
     return "corruptions imitated, not the official CIFAR-10-C"
 
 
-def shifted(data: Splits, rows: int, severity: int, seed: int) -> Iterator[tuple[str, Pair]]:
-    """For each kind, `rows` test images at that severity; the same ones at every severity."""
-    folder = environment.data_folder() / source(data)
+def shifted(
+    data: Splits, rows: int, severity: int, seed: int, *, validation: bool = False
+) -> Iterator[tuple[str, Pair]]:
+    """For each kind, `rows` test images at that severity; the same ones at every severity.
+
+    With `validation`, they are the first validation images instead.
+    """
+    folder, clean = environment.data_folder() / source(data), data.test
     for number, (name, corrupt) in enumerate(KINDS.items()):
         with seeded(seed, number):
-            if folder.is_dir():
-                x, y = _official(name, data, rows, severity)
+            # The official files start with the images whose originals are the validation set.
+            first = len(data.validation[0])
+            if validation:
+                clean, chosen = data.validation, torch.arange(first)[:rows]
+            elif folder.is_dir():
+                chosen = first + torch.randperm(_OFFICIAL_ROWS - first)[:rows]
             else:
-                chosen = torch.randperm(len(data.test[0]))[:rows]
-                x, y = (part[chosen] for part in data.test)
+                chosen = torch.randperm(len(clean[0]))[:rows]
+            if folder.is_dir():
+                x, y = _official(folder, name, chosen + (severity - 1) * _OFFICIAL_ROWS)
+            else:
+                x, y = (part[chosen] for part in clean)
                 x = (255 * corrupt(x, severity).clamp(0, 1)).round() / 255
         yield name, (x, y)
 
 
-def _official(name: str, data: Splits, rows: int, severity: int) -> Pair:
-    """Without its first rows, whose originals are the validation set."""
-    folder, skipped = environment.data_folder() / source(data), len(data.validation[0])
-    chosen = skipped + torch.randperm(_OFFICIAL_ROWS - skipped)[:rows].numpy()
+def _official(folder: Path, name: str, rows: Tensor) -> Pair:
     found = []
     for path in (folder / f"{name}.npy", folder / "labels.npy"):
         try:
             stored = np.load(path, mmap_mode="r", allow_pickle=False)
-            found.append(torch.tensor(stored[chosen + (severity - 1) * _OFFICIAL_ROWS]))
+            found.append(torch.tensor(stored[rows.numpy()]))
         except (OSError, ValueError, IndexError, EOFError) as error:
             raise ValueError(
                 f"{path} is missing or truncated ({error}). Unpack {folder.name} again, or remove "

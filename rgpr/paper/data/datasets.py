@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -58,6 +58,11 @@ class Splits:
         """How many outputs a network needs for these targets."""
         targets = self.train[1]
         return 1 if targets.is_floating_point() else int(targets.max()) + 1
+
+    def first(self, rows: int) -> Splits:
+        """The same with at most `rows` training and `rows` test examples. 0 keeps all."""
+        train, test = ((x[: rows or None], y[: rows or None]) for x, y in (self.train, self.test))
+        return replace(self, train=train, test=test)
 
     @cached_property
     def train_fingerprint(self) -> str:

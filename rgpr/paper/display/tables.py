@@ -18,6 +18,8 @@ from rgpr.paper.display import page
 from rgpr.paper.results import LABELS, SHARES, over_seeds, source
 from rgpr.paper.results import means as means
 
+_PAIRED = "The lead is a 95 % interval, from drawing the same test rows again for both."
+
 
 def scores(probs: Tensor, labels: Tensor) -> dict[str, float]:
     """The usual scores of a classifier on labelled data."""
@@ -80,11 +82,24 @@ def leads(results: pd.DataFrame, caption: str) -> None:
             table[f"{case}: {kind}"] = {
                 "rgpr.fit": f"{scores['rgpr.fit']:.1f}",
                 "best rival": f"{best} {scores[best]:.1f}",
-                "lead": f"{lower:+.1f} to {upper:+.1f}",
-                "so it": "leads" if lower > 0 else "trails" if upper < 0 else "ties",
+                **_lead(lower, upper, 1),
             }
-    caption += " The lead is a 95 % interval, from drawing the same test rows again for both."
-    _display(pd.DataFrame(table).T, caption, source(results))
+    _display(pd.DataFrame(table).T, f"{caption} {_PAIRED}", source(results))
+
+
+def intervals(results: pd.DataFrame, index: list[str], caption: str) -> None:
+    """Display the recorded leads of `rgpr.fit`, in points unless their `variant` is the NLL."""
+    results, table = results[results["experiment"] == "lead"], {}
+    for keys, rows in results.groupby(index, sort=False):
+        scale, decimals = (1, 3) if rows["variant"].iloc[0] == "NLL" else (100, 1)
+        lower, upper = scale * rows["value"].agg(["min", "max"])
+        table[", ".join(map(str, keys))] = _lead(lower, upper, decimals)
+    _display(pd.DataFrame(table).T, f"{caption} {_PAIRED}", source(results))
+
+
+def _lead(lower: float, upper: float, decimals: int) -> dict[str, str]:
+    outcome = "leads" if lower > 0 else "trails" if upper < 0 else "ties"
+    return {"lead": f"{lower:+.{decimals}f} to {upper:+.{decimals}f}", "so it": outcome}
 
 
 def heading(results: pd.DataFrame) -> None:

@@ -16,12 +16,10 @@ from rgpr._passes.data import batches
 from rgpr._passes.record import Pass
 from rgpr.evaluation import classifier_scores
 from rgpr.paper.data.outliers import is_near
-from rgpr.paper.methods import rivals
+from rgpr.paper.methods import bootstrap, rivals
 from rgpr.paper.results import Run
 from rgpr.prediction import joined
 from rgpr.statistics.statistic import ONLOOKERS, Statistic
-
-_RESAMPLES = 400
 
 
 class Contest(Statistic):
@@ -91,38 +89,10 @@ class Contest(Statistic):
         for kind in ("near", "far"):
             near = {title: is_near(run.results["data"].iloc[-1], title) for title in found}
             sets = [each for title, each in found.items() if near[title] == (kind == "near")]
-            for name, (lower, upper) in (
-                lead_intervals(inliers, sets, run.seed).items() if sets else ()
-            ):
+            leads = bootstrap.auroc_leads(inliers, sets, run.seed) if sets else {}
+            for name, (lower, upper) in leads.items():
                 run.record("lead", name, inputs=kind, lower=lower, upper=upper)
         return predictions
-
-
-def lead_intervals(
-    inliers: dict[str, Tensor], outliers: list[dict[str, Tensor]], seed: int
-) -> dict[str, list[float]]:
-    """For each rival, a 95 % interval of the first method's lead in mean AUROC over those sets.
-
-    It is a paired bootstrap: all methods are scored on the same rows, drawn again with repeats.
-    """
-    generator = torch.Generator().manual_seed(seed)
-
-    def copies(scores: dict[str, Tensor]) -> Tensor:
-        rows = len(next(iter(scores.values())))
-        drawn = torch.randint(rows, (_RESAMPLES, rows), generator=generator)
-        return torch.zeros(drawn.shape).scatter_add_(1, drawn, torch.ones(drawn.shape)) / rows
-
-    own, theirs, aurocs = copies(inliers), [*map(copies, outliers)], {}
-    for name, usual in inliers.items():
-        usual, order = usual.sort()
-        below, each = nn.functional.pad(own[:, order].cumsum(dim=1), (1, 0)), []
-        for found, weights in zip(outliers, theirs, strict=True):
-            ends = (torch.searchsorted(usual, found[name], side=side) for side in ("left", "right"))
-            each += [(below[:, end] * weights).sum(dim=1) for end in ends]  # a tie counts half
-        aurocs[name] = torch.stack(each).mean(dim=0)
-    ours = aurocs.pop(next(iter(inliers)))
-    shares = torch.tensor([0.025, 0.975])
-    return {name: (ours - auroc).quantile(shares).tolist() for name, auroc in aurocs.items()}
 
 
 def _see(

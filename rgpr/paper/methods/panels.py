@@ -35,8 +35,9 @@ def panel(profile: str, data: Splits, backbone: str) -> Panel:
         return Panel(alike)
     if (data.name, backbone) == ("mnist", "shallow"):
         return Panel({sizes[0]: epochs, len(data.train[0]): 16})
-    if (data.name, backbone) == ("cifar10", "deep"):  # about an hour of one core
-        return Panel({sizes[0]: epochs, len(data.train[0]): 8}, (POSTER_KEEP, _KEEPS[-1]))
+    if backbone == "deep":  # each takes about an hour of one core
+        whole = {sizes[0]: epochs, len(data.train[0]): 8}
+        return Panel(whole if data.name == "cifar10" else alike, (POSTER_KEEP, _KEEPS[-1]))
     return Panel(alike, (POSTER_KEEP,))
 
 

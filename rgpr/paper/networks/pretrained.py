@@ -15,9 +15,9 @@ from rgpr.paper.data.folders import Transform
 from rgpr.paper.networks import recipes
 from rgpr.paper.results import Run
 
-_HUB_MODEL = "timm/resnet18.a1_in1k"
+HUB_MODEL = "timm/resnet18.a1_in1k"
 _REVISION = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
-_TO_TENSOR = (v2.ToImage(), v2.ToDtype(torch.float32, scale=True))
+TO_TENSOR = (v2.ToImage(), v2.ToDtype(torch.float32, scale=True))
 
 
 def small_lenet(run: Run) -> tuple[nn.Module, Transform, str]:
@@ -25,7 +25,7 @@ def small_lenet(run: Run) -> tuple[nn.Module, Transform, str]:
     recipe, data = run.profile.recipe("mnist", seed=run.seed), datasets.images("mnist", "quick")
     network = recipes.trained(recipe, data, run.device)
     network.head = nn.Identity()
-    transform = v2.Compose([v2.Grayscale(), v2.Resize((28, 28)), *_TO_TENSOR])
+    transform = v2.Compose([v2.Grayscale(), v2.Resize((28, 28)), *TO_TENSOR])
     return network, transform, f"{recipe.title}, pretrained on an {data.title}"
 
 
@@ -58,8 +58,8 @@ def timm_backbone(
     size, network = count("image_size", size, minimum=32), timm_classifier(weights)
     network.reset_classifier(0)
     normalise = v2.Normalize(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
-    transform = v2.Compose([v2.Resize(size), v2.CenterCrop(size), *_TO_TENSOR, normalise])
-    title = f"{Path(weights).name if weights else _HUB_MODEL} at {size} pixels"
+    transform = v2.Compose([v2.Resize(size), v2.CenterCrop(size), *TO_TENSOR, normalise])
+    title = f"{Path(weights).name if weights else HUB_MODEL} at {size} pixels"
     return network.to(device).eval(), transform, title
 
 
@@ -68,10 +68,10 @@ def _download() -> Path:
 
     try:
         names = "config.json", "model.safetensors"
-        files = [hf_hub_download(_HUB_MODEL, name, revision=_REVISION) for name in names]
+        files = [hf_hub_download(HUB_MODEL, name, revision=_REVISION) for name in names]
     except OSError as error:
         raise OSError(
-            f"{_HUB_MODEL} could not be downloaded from huggingface.co ({error}). Put its "
+            f"{HUB_MODEL} could not be downloaded from huggingface.co ({error}). Put its "
             "config.json and model.safetensors in a folder, and pass that as weights."
         ) from error
     return Path(files[0]).parent

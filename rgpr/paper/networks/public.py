@@ -90,7 +90,8 @@ def trained(name: str, dataset: str, device: torch.device) -> nn.Module:
     classes = int(dataset.removeprefix("cifar"))
     network = _densenet(classes) if name == "densenet100" else _resnet(int(name[-2:]))
     network.load_state_dict({key.removeprefix("module."): v for key, v in weights.items()})
-    return network.to(device).eval()
+    # With the channels last in memory, the DenseNet is half as fast again on a CPU.
+    return network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload, no-any-return]
 
 
 def _resnet(depth: int) -> nn.Module:
