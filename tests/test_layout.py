@@ -9,8 +9,8 @@ import pytest
 ROOT = Path(__file__).parents[1]
 SOURCES = sorted((ROOT / "rgpr").rglob("*.py"))
 ORDER = """_core likelihoods _passes kernels decisions prediction calibrating metrics _storage
-answer exported onnx_file model statistics posteriors novelty residual cnngp gp loading splitting
-fitting evaluation plots
+answer predictor exported onnx_file model statistics posteriors novelty residual cnngp gp loading
+splitting fitting evaluation plots
 __init__ paper runner""".split()
 
 

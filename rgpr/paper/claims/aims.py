@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import pandas as pd
@@ -45,7 +45,7 @@ def _against(run: Measured, kind: str, margin: float, enough: float) -> Finding:
     leads, scores = _intervals_of(run, "method", inputs=kind), mean_aurocs(run.rows)[kind]
     best = scores[leads.index].fillna(1).idxmax()
     lead = numbers(f"lead over {best}", scores["rgpr.fit"] - scores[best], "+.2%")
-    lead["noise"] = _between(*leads.loc[best], "+.2%")
+    lead["noise"] = _between(leads.loc[best].to_numpy(), "+.2%")
     shown = numbers("AUROC", scores[["rgpr.fit", best]], ".2%")
     if scores["rgpr.fit"] > enough:
         return finding(MET, True, shown, lead)
@@ -69,8 +69,8 @@ def _intervals_of(run: Measured, keys: str | list[str], **where: object) -> pd.D
     return pd.DataFrame({end: run.by(keys, "lead", end, **where) for end in ("lower", "upper")})
 
 
-def _between(lower: float, upper: float, pattern: str) -> str:
-    return f"{text(lower, pattern)} to {text(upper, pattern)}"
+def _between(ends: Iterable[float], pattern: str) -> str:
+    return " to ".join(text(end, pattern) for end in ends)
 
 
 def _under_shift(group: str, metrics: list[str], margin: float, run: Measured) -> Finding:
@@ -81,7 +81,7 @@ def _under_shift(group: str, metrics: list[str], margin: float, run: Measured) -
         scores = run.by("method", "by harm", metric, method=both, inputs=group)
         pattern = ".1%" if metric == "ECE" else ".3f"
         lead = numbers(f"lead in {metric}", scores[both[1]] - scores[both[0]], f"+{pattern}")
-        lead["noise"] = _between(*leads.loc[metric], f"+{pattern}")
+        lead["noise"] = _between(leads.loc[metric].to_numpy(), f"+{pattern}")
         tables += [numbers(metric, scores, pattern), lead]
     return _leading(leads, margin, *tables)
 
@@ -92,7 +92,7 @@ def _few_rows(run: Measured) -> Finding:
     leads = _intervals_of(run, keys, method=rival)
     names = [f"{inliers}, {rows:.0f} rows" for inliers, rows in leads.index]
     table = numbers("lead", (ours - theirs).loc[leads.index].set_axis(names), "+.1%")
-    table["noise"] = [_between(*ends, "+.1%") for ends in leads.to_numpy()]
+    table["noise"] = [_between(ends, "+.1%") for ends in leads.to_numpy()]
     return _leading(leads, 0.02, table)
 
 
