@@ -40,3 +40,21 @@ def test_a_lead_in_calibration_is_that_of_the_metrics_and_copies_do_not_narrow_i
     copies = {method: each.expand(9, -1, -1) for method, each in probs.items()}
     again = bootstrap.calibration_leads(copies, labels.expand(9, -1), 0)[name]["too sure"]
     assert again == pytest.approx([lower, upper], rel=1e-4)
+
+
+def test_copies_of_a_position_within_its_input_do_not_narrow_the_interval():
+    strange = torch.arange(1000) % 2 == 1
+    ours = torch.randn(1000) + 2 * strange
+    novelty = {"ours": ours, "worse": (ours + 2 * torch.randn(1000)).round()}
+    copies = {name: each.repeat(20) for name, each in novelty.items()}
+    owners = torch.arange(1000).repeat(20)
+    found = bootstrap.auroc_leads_by_input(copies, strange.repeat(20), owners, 0)["worse"]
+    sides = [{name: each[rows] for name, each in novelty.items()} for rows in (~strange, strange)]
+    assert found == pytest.approx(bootstrap.auroc_leads(sides[0], sides[1:], 0)["worse"], abs=0.007)
+
+
+def test_the_interval_of_a_mean_is_two_standard_errors_of_the_differences():
+    shared, gain = 100 * torch.randn(400), 1 + torch.randn(400)
+    found = bootstrap.mean_leads({"ours": shared + gain, "other": shared}, 0)["other"]
+    expected = gain.mean() + torch.tensor([-1.96, 1.96]) * gain.std() / 20
+    assert found == pytest.approx(expected.tolist(), abs=0.025)

@@ -15,9 +15,9 @@ CAUSES = {
     "shows two causes: our short training, and the authors' weaker prior. They close part of the "
     "gap. On MNIST the training is not the cause, since the LeNet and SWAG have had the paper's "
     "100 and 50 epochs, and we have not found what is. No other cause has been shown.",
-    (PAPER, "Table 2, the values"): "The authors' prior and damping are not the cause on uniform "
-    "noise, as the differences notebook shows. No cause has been shown. Our network is a quarter "
-    "as wide, and trains for a fifth as long.",
+    (PAPER, "Table 2, the values"): "No cause has been shown. The network is fully trained, but it "
+    "is a public ResNet-56 and not the paper's ResNet-18. On uniform noise, the authors' prior and "
+    "damping are not the cause, as the differences notebook shows.",
     (PAPER, "Table 3"): "For last-layer Laplace the differences notebook shows two causes, which "
     "close most of the gap. Our standardized activations get more variance than raw ones do, and "
     "on CIFAR-10 a briefly trained network's confidence is more easily shaken.",
@@ -28,14 +28,15 @@ CAUSES = {
     "uniform noise than of digits. The differences notebook shows that the authors' prior, damping "
     "and 100 epochs do not mend that, and we have not found what does. For SVHN and CIFAR-100 no "
     "cause has been shown.",
-    (PAPER, "Table 7, the effect"): "No cause was found. In the paper RGPR makes the CIFAR-10 "
-    "DenseNet a worse detector. Ours starts from much lower, and RGPR makes it better.",
-    (PAPER, "Table 7, the values"): "No cause has been shown. Our DenseNets are narrower, and "
-    "train for at most a fifth as long.",
+    (PAPER, "Table 7, the effect"): "No cause was found. In the paper RGPR makes the DenseNets of "
+    "both CIFARs worse detectors. It makes ours better, even though they are fully trained.",
+    (PAPER, "Table 7, the values"): "No cause has been shown. On both CIFARs our AUROCs are higher "
+    "than the paper's, with fully trained DenseNets of 100 layers in place of its 121. For SVHN we "
+    "have only a narrow one, trained on a small subset.",
     (POSTER, "Fig. 1"): "It differs only with our narrow ResNet, for which the poster's dropout is "
-    "too strong. On all of CIFAR-10, with the keep probability chosen on validation images, both "
-    "CNN+GPs have a lower NLL than their rivals. We have not tried that on fewer images, or on "
-    "CIFAR-100.",
+    "too strong. With the keep probability chosen on validation images, both CNN+GPs have a lower "
+    "NLL than their rivals on all of CIFAR-10. On 10,000 images of CIFAR-100 they then match the "
+    "plain network's error, but are too sure, and MC dropout does better.",
     (POSTER, "Fig. 2"): "With the poster's dropout, our narrow ResNet is too unsure. The keep "
     "probability chosen on validation images takes the ECE of CNN+GP (RF) from 9.3 to 1.3 %.",
     (POSTER, "Table 1, the values"): "The poster's dropout is too strong for our narrow, briefly "

@@ -18,6 +18,7 @@ from rgpr.paper.display import page
 from rgpr.paper.results import LABELS, SHARES, over_seeds, source
 from rgpr.paper.results import means as means
 
+_UNITS = {"NLL": (1, 3), "interval score": (1, 2)}  # a factor, and the decimals to show
 _PAIRED = "The lead is a 95 % interval, from drawing the same test rows again for both."
 
 
@@ -88,10 +89,10 @@ def leads(results: pd.DataFrame, caption: str) -> None:
 
 
 def intervals(results: pd.DataFrame, index: list[str], caption: str) -> None:
-    """Display the recorded leads of `rgpr.fit`, in points unless their `variant` is the NLL."""
+    """Display the recorded leads of `rgpr.fit`, in points unless `variant` names another score."""
     results, table = results[results["experiment"] == "lead"], {}
     for keys, rows in results.groupby(index, sort=False):
-        scale, decimals = (1, 3) if rows["variant"].iloc[0] == "NLL" else (100, 1)
+        scale, decimals = _UNITS.get(rows["variant"].iloc[0], (100, 1))
         lower, upper = scale * rows["value"].agg(["min", "max"])
         table[", ".join(map(str, keys))] = _lead(lower, upper, decimals)
     _display(pd.DataFrame(table).T, f"{caption} {_PAIRED}", source(results))
@@ -99,7 +100,8 @@ def intervals(results: pd.DataFrame, index: list[str], caption: str) -> None:
 
 def _lead(lower: float, upper: float, decimals: int) -> dict[str, str]:
     outcome = "leads" if lower > 0 else "trails" if upper < 0 else "ties"
-    return {"lead": f"{lower:+.{decimals}f} to {upper:+.{decimals}f}", "so it": outcome}
+    ends = (f"{end:+.{decimals}{'f' if abs(end) < 1e4 else 'e'}}" for end in (lower, upper))
+    return {"lead": " to ".join(ends), "so it": outcome}
 
 
 def heading(results: pd.DataFrame) -> None:

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 Intervals = dict[str, list[float]]  # by the rival's name: the lower end and the upper
 _RESAMPLES = 400
+_STEPS = 1000  # of the ROC curve, at positions
 _BINS = 15  # as in `rgpr.metrics.ece`
 
 
@@ -42,6 +43,36 @@ def auroc_leads(
                     each.append((below[:, ranks] * weights).sum(dim=1))
         aurocs[name] = torch.stack(each).mean(dim=0)
     return _leads(aurocs)
+
+
+def auroc_leads_by_input(
+    novelty: Mapping[str, Tensor], strange: Tensor, owners: Tensor, seed: int
+) -> Intervals:
+    """The lead in AUROC at positions. Those of one input are not independent, so inputs are drawn.
+
+    Args:
+        novelty: Each method's, (positions,).
+        strange: True at the outliers.
+        owners: The number of each position's input.
+        seed: Of the draws.
+    """
+    inputs, aurocs = int(owners.max()) + 1, {}
+    weights = _weights(inputs, torch.Generator().manual_seed(seed))
+    for name, scores in novelty.items():
+        # There may be millions of positions, so each input counts how many it has in each bin.
+        edges = scores.sort().values[:: -(-len(scores) // _STEPS)].contiguous()
+        where = strange.long(), owners, torch.searchsorted(edges, scores)
+        counts = torch.zeros(2, inputs, _STEPS + 1).index_put_(where, torch.ones(()), True)
+        usual, unusual = functional.normalize(weights @ counts, p=1, dim=2)
+        aurocs[name] = (unusual * (usual.cumsum(dim=1) - usual / 2)).sum(dim=1)
+    return _leads(aurocs)
+
+
+def mean_leads(scores: Mapping[str, Tensor], seed: int) -> Intervals:
+    """The lead in the mean of any score, (rows,), of which more is better."""
+    rows = len(next(iter(scores.values())))
+    weights = _weights(rows, torch.Generator().manual_seed(seed))
+    return _leads({name: weights @ each.float() for name, each in scores.items()})
 
 
 def calibration_leads(
