@@ -57,13 +57,11 @@
     profile: paper
     dataset: cifar10
     architecture: [resnet20, resnet56]
-    part: rivals
 - notebook: ood_detection
   grid:
     profile: paper
     dataset: [cifar10, cifar100]
     architecture: densenet100
-    part: rivals
 - notebook: decisions
   grid: {profile: paper}
 - notebook: transformers

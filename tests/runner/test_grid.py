@@ -69,6 +69,7 @@ def test_the_whole_grid_is_checked_before_any_job(arguments, message, tmp_path, 
 
 def test_the_papers_grid_has_a_job_for_every_case_of_every_claim(tmp_path):
     from rgpr.paper.claims import CLAIMS
+    from rgpr.paper.claims.verdicts import matches
     from rgpr.paper.profiles import PROFILES
 
     found = grid.jobs(grid.from_file(environment.NOTEBOOKS / "papers.yaml"), here=True)
@@ -79,4 +80,7 @@ def test_the_papers_grid_has_a_job_for_every_case_of_every_claim(tmp_path):
             values["architecture"] = PROFILES["paper"].recipe(values["dataset"]).architecture
     for claim in CLAIMS:
         for case in claim.cases:
-            assert any(n == claim.notebook and case.items() <= s.items() for n, s in settings)
+            assert any(
+                n == claim.notebook and case.keys() <= s.keys() and matches(s, case)
+                for n, s in settings
+            )

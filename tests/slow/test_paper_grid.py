@@ -9,7 +9,7 @@ from rgpr.paper import profiles, results
 from rgpr.paper.data import datasets
 from rgpr.paper.experiments import environment
 from rgpr.paper.methods import bases, poster
-from rgpr.paper.networks import recipes
+from rgpr.paper.networks import public, recipes
 from rgpr.runner.sweeps import grid
 
 JOBS = grid.jobs(grid.from_file(environment.NOTEBOOKS / "papers.yaml"), here=True)
@@ -25,7 +25,7 @@ def models():
         dataset = values.get("dataset", "mnist")
         if (
             name in ("far_away", "rotated_mnist", "ood_detection")
-            and values.get("part") != "rivals"
+            and values.get("architecture") not in public.NAMES
         ):
             recipe = PAPER.recipe(dataset, values.get("architecture", "auto"))
             trained = {"MC dropout", "SWAG", "SVDKL", "BNO"}

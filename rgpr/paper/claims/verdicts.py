@@ -77,7 +77,7 @@ class Claim:
         name = case_name(case)
         anchor = _slug(self.anchor, name or "numbers")
         for run in sorted(runs, key=_size, reverse=True):
-            if not _matches(run, case):
+            if not matches(run.parameters, case):
                 continue
             try:
                 verdict, numbers = self.judge(run)
@@ -124,9 +124,10 @@ def datasets(*names: str, **more: str) -> list[Case]:
     return [{"dataset": name, **more} for name in names]
 
 
-def _matches(run: Measured, case: Case) -> bool:
+def matches(parameters: Mapping[str, Any], case: Case) -> bool:
+    """Whether a run with these parameters counts for that case."""
     return all(
-        key not in run.parameters or run.parameters[key] in _FAMILIES.get(value, [value])
+        key not in parameters or parameters[key] in _FAMILIES.get(value, [value])
         for key, value in case.items()
     )
 
