@@ -117,6 +117,8 @@ def test_on_a_phone_what_scrolls_says_so_and_the_names_of_rows_stay(browser, rep
     assert all(every(browser, ".scroll", f"({hinted}) == each.scrollWidth > each.clientWidth"))
     boxes = every(browser, ".dataframe tbody th", "each.getBoundingClientRect().toJSON()")
     assert all(box["left"] >= 0 for box in boxes)
+    lines = every(browser, "td code", "[each.textContent, each.getClientRects().length]")
+    assert not [word for word, count in lines if word.isidentifier() and count > 1]
 
 
 def test_on_a_phone_the_menu_opens_whole_and_can_be_skipped(browser, report):
@@ -136,6 +138,8 @@ def test_the_front_page_says_how_much_reproduces_and_links_every_notebook(browse
     visit(browser, report / "index.html")
     total, *parts = map(int, re.findall(r"\d+", find(browser, ".headline")[0].text))
     assert total == sum(parts) == sum(claim.source != OURS for claim in claims.CLAIMS)
+    total, *parts = map(int, re.findall(r"\d+", find(browser, ".aims")[0].text))
+    assert total == sum(parts) == sum(claim.source == OURS for claim in claims.CLAIMS)
     assert len(find(browser, ".notebooks a")) == len(notebooks()) - 1
 
 
