@@ -40,9 +40,9 @@ def test_an_installed_package_writes_the_report_with_the_recorded_runs(source, e
     call(elsewhere, "venv/bin/pip", "install", "--quiet", f"rgpr[notebooks] @ {address}")
     call(elsewhere, "venv/bin/rgpr", "run", "speed" if source == "wheel" else "transformers")
     call(elsewhere, "venv/bin/rgpr", "report", "--from", "runs")
-    scoreboard = (elsewhere / "report" / "index.html").read_text(encoding="utf-8")
-    assert "Recorded cpu run: MNIST" in scoreboard
-    assert "data:image/png" in scoreboard
+    front, claims = (elsewhere / "report" / name for name in ("index.html", "all-claims.html"))
+    assert "Recorded cpu run: MNIST" in claims.read_text(encoding="utf-8")
+    assert "data:image/png" in front.read_text(encoding="utf-8")
     call(elsewhere, "venv/bin/rgpr", "copy", "mine")
     call(elsewhere, "venv/bin/rgpr", "sweep", "mine/03_toy_regression.ipynb", "--out", "sweep")
 
