@@ -33,7 +33,6 @@ from rgpr.posteriors.temperature import TemperatureScaling
 from rgpr.residual.model import RGPR
 from rgpr.splitting import FEWEST_ROWS, Splits, require_enough
 from rgpr.statistics.noise_scale import NoiseScale
-from rgpr.statistics.statistic import ONLOOKERS
 from rgpr.statistics.term import Goal, Term
 
 Keep = Callable[[int, Activations], Tensor]
@@ -111,7 +110,7 @@ def fit(
         training = data.training(lambda x, y: held_out.append(_widely(run, term, x, y)), seed)
         examples = screened(training, term.plan, rows)
         for seen in Pass.in_blocks(run(term.observe, x, y, held_out=False) for x, y in examples):
-            for statistic in (*statistics, *ONLOOKERS.get()):
+            for statistic in statistics:
                 statistic.update(seen)
         base._finalize(curvature)
         model._finalize(term, rows)

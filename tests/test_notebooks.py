@@ -136,6 +136,19 @@ def test_a_notebook_spells_out_its_short_names_and_shows_its_models(notebook):
 
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda notebook: notebook.name)
+def test_an_open_cell_needs_none_of_the_experiments_plumbing(notebook):
+    """A reader who lifts it has only to supply a device, a file name or a figure."""
+    code, plumbing = cells(notebook.name, "code"), {"run"}
+    for node in ast.walk(ast.parse(code[1].source)):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("rgpr.paper"):
+            plumbing |= {each.asname or each.name for each in node.names}
+    for cell in (cell for cell in code if "unfolded" in cell.metadata.get("tags", ())):
+        source = re.sub(r"run\.(device|path|about)|plots\.(panels|finish)", "given", cell.source)
+        used = {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
+        assert not used & plumbing
+
+
+@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda notebook: notebook.name)
 def test_every_table_says_which_run_it_is_from_and_no_cell_floods_the_page(notebook):
     for cell in cells(notebook.name, "code"):
         assert len(cell.outputs) <= 8

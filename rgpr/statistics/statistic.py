@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
-
 from rgpr._core.constants import Constants
 from rgpr._passes.record import Pass
 from rgpr._passes.taps.plan import Tap
@@ -28,7 +26,3 @@ class TapStatistic(Statistic):
     def __init__(self, tap: Tap) -> None:
         super().__init__()
         self.tap = tap
-
-
-# Further statistics that `rgpr.fit` updates, so that a benchmark's rivals can share its passes.
-ONLOOKERS: ContextVar[tuple[Statistic, ...]] = ContextVar("onlookers", default=())

@@ -18,7 +18,7 @@ from torch import nn
 
 import rgpr
 from rgpr._core.arguments import choice
-from rgpr.paper.data.datasets import Splits
+from rgpr.paper.data.datasets import Pair, Splits
 from rgpr.paper.experiments import environment
 from rgpr.paper.networks import given
 from rgpr.paper.networks.given import Given
@@ -38,7 +38,7 @@ NAMES = (
     "BNO",
 )
 SAMPLES = 10  # weight samples or dropout masks, as in the paper
-Builder = Callable[[str, list[nn.Module], Splits, Run], rgpr.BaseMethod]
+Builder = Callable[..., rgpr.BaseMethod]  # which takes the arguments of `build`
 
 
 def chosen(methods: str, recipe: Recipe | Given) -> list[str]:
@@ -61,6 +61,7 @@ def each(
     names: list[str], recipe: Recipe | Given, data: Splits, run: Run, builder: Builder | None = None
 ) -> Iterator[tuple[str, rgpr.BaseMethod]]:
     """Fit or load one base after another, and tell `run` which network it stands on."""
+    builder = builder or build
     for name in names:
         sources: Sequence[Recipe | Given] = [recipe]
         if isinstance(recipe, Recipe):
@@ -71,8 +72,28 @@ def each(
             sources = others.get(name, sources)
         networks = [given.network(source, data, run.device) for source in sources]
         run.using(data.title, sources[0].title, data.fingerprint)
-        yield name, cached(builder or build, name, networks, data, run, sources[0].describe(data))
+        rows, options = _schedule(name, data, run)
+        path = cache_file(builder, name, rows, run, sources[0].describe(data), options)
+        yield name, cached(path, builder, name, networks, rows, options)
     run.using(data.title, recipe.title, data.fingerprint)
+
+
+def _schedule(name: str, data: Splits, run: Run) -> tuple[Splits, dict[str, Any]]:
+    """The data that a method is fitted on in this profile, and its further arguments of `build`."""
+    size = run.profile
+    options: dict[str, Any] = {"seed": run.seed}
+    if name == "SWAG":
+        options |= {
+            "epochs": size.swag_epochs,
+            "scale": {"mnist": 0.15, "cifar100": 0.25}.get(data.name, 0.5),  # the authors' values
+            "snapshots_per_epoch": size.snapshots_per_epoch,
+            "statistics_batches": size.statistics_batches,
+        }
+    elif name in ("SVDKL", "BNO"):
+        (x, y), generator = data.train, torch.Generator().manual_seed(run.seed)
+        rows = torch.randperm(len(x), generator=generator)[: size.gp_rows]
+        data, options["epochs"] = replace(data, train=(x[rows], y[rows])), size.gp_epochs
+    return data, options
 
 
 def members(recipe: Recipe, run: Run) -> list[Recipe]:
@@ -87,7 +108,9 @@ def code(function: Callable[..., object]) -> str:
     return ast.unparse(body)
 
 
-def cache_file(builder: Builder, name: str, data: Splits, run: Run, trained_by: str) -> Path:
+def cache_file(
+    builder: Builder, name: str, data: Splits, run: Run, trained_by: str, options: dict[str, Any]
+) -> Path:
     """Where the method `name` is kept. New settings, or new code that fits, give a new name."""
     patterns = (
         "*.py",
@@ -98,7 +121,7 @@ def cache_file(builder: Builder, name: str, data: Splits, run: Run, trained_by: 
         "paper/methods/*.py",
     )
     files = sorted(path for pattern in patterns for path in environment.PACKAGE.glob(pattern))
-    settings = (code(builder), name, trained_by, data.fingerprint, run.profile, run.device.type)
+    settings = (code(builder), name, trained_by, data.fingerprint, options, run.device.type)
     key = hashlib.sha256(b"".join(path.read_bytes() for path in files) + repr(settings).encode())
     path = environment.cache_folder() / "bases" / f"{key.hexdigest()[:16]}.safetensors"
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -106,46 +129,51 @@ def cache_file(builder: Builder, name: str, data: Splits, run: Run, trained_by: 
 
 
 def cached(
-    builder: Builder, name: str, networks: list[nn.Module], data: Splits, run: Run, trained_by: str
+    path: Path,
+    builder: Builder,
+    name: str,
+    networks: list[nn.Module],
+    data: Splits,
+    options: dict[str, Any],
 ) -> rgpr.BaseMethod:
-    """Load the method `name`, after fitting it if it is not in the cache."""
-    path = cache_file(builder, name, data, run, trained_by)
+    """Load the method `name`, after fitting it if `path` does not hold it."""
     with FileLock(path.with_suffix(".lock")):
         with suppress(FileNotFoundError, ValueError):  # or damaged, or of a network trained again
             return cast(rgpr.BaseMethod, rgpr.load(path, networks))
         path.unlink(missing_ok=True)
-        builder(name, networks, data, run).save(path)
+        builder(name, networks, data.train, data.validation, **options).save(path)
     return cast(rgpr.BaseMethod, rgpr.load(path, networks))
 
 
-def build(name: str, networks: list[nn.Module], data: Splits, run: Run) -> rgpr.BaseMethod:
+def build(
+    name: str,
+    networks: list[nn.Module],
+    train: Pair,
+    validation: Pair,
+    seed: int = 0,
+    epochs: int = 3,
+    scale: float = 0.5,
+    **more: Any,
+) -> rgpr.BaseMethod:
     """The fitted base method. The far_away notebook shows this code, and runs its own copy."""
-    network, size, seed = networks[0], run.profile, run.seed
+    network = networks[0]
     match name:
         case "MAP":
             return rgpr.PointEstimate(network)
         case "Temperature":
-            return rgpr.TemperatureScaling(network).fit(data.validation)
+            return rgpr.TemperatureScaling(network).fit(validation)
         case "MC dropout":
             return rgpr.MCDropout(network)
         case "Ensemble":
             return rgpr.Ensemble(networks)
         case "LLL":
-            return rgpr.LastLayerLaplace(network, prior_precision="evidence").fit(data.train)
+            return rgpr.LastLayerLaplace(network, prior_precision="evidence").fit(train)
         case "KFL" | "KFL linearised":
             predictive = "sampled" if name == "KFL" else "linearized"
             laplace = rgpr.KroneckerLaplace(network, "classification", 1e8, predictive, seed=seed)
-            return laplace.fit(data.train).tune(data.validation)  # widens the narrow prior
+            return laplace.fit(train).tune(validation)  # tuning widens the narrow prior
         case "SWAG":
-            scale = {"mnist": 0.15, "cifar100": 0.25}.get(data.name, 0.5)  # the authors' values
-            return rgpr.SWAG(network, scale=scale, samples=10, seed=seed).fit(
-                data.train,
-                size.swag_epochs,
-                lr=0.01,
-                snapshots_per_epoch=size.snapshots_per_epoch,
-                statistics_batches=size.statistics_batches,
-            )
-    x, y = data.train
-    rows = torch.randperm(len(x), generator=torch.Generator().manual_seed(seed))[: size.gp_rows]
+            swag = rgpr.SWAG(network, scale=scale, samples=10, seed=seed)
+            return swag.fit(train, epochs, lr=0.01, **more)
     method = rgpr.gp.SVDKL(network) if name == "SVDKL" else rgpr.gp.BNO(network)
-    return method.fit((x[rows], y[rows]), epochs=size.gp_epochs, lr=0.02, seed=seed)
+    return method.fit(train, epochs=epochs, lr=0.02, seed=seed)

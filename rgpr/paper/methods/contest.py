@@ -1,10 +1,10 @@
-"""`rgpr.fit` against its rivals. They share each pass of the network, which is most of the cost."""
+"""`rgpr.fit` against its rivals. One pass of the network over each set serves them all."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,80 +19,61 @@ from rgpr.paper.data.outliers import is_near
 from rgpr.paper.methods import bootstrap, rivals
 from rgpr.paper.results import Run
 from rgpr.prediction import joined
-from rgpr.statistics.statistic import ONLOOKERS, Statistic
 
 
-class Contest(Statistic):
-    """Call `rgpr.fit` in a `with` block of it, and it keeps the training passes for the rivals."""
+def judge(
+    run: Run,
+    model: rgpr.RGPR,
+    train: batches.Data,
+    validation: tuple[batches.Data, batches.Data],
+    test: batches.Data,
+    outliers: Mapping[str, batches.Data],
+) -> dict[str, rgpr.Prediction]:
+    """Record how the model and each rival detect, and its test scores beside a temperature's.
 
-    def __enter__(self) -> Self:
-        """Start to look on."""
-        self._passes: list[Pass] = []
-        self._token = ONLOOKERS.set((self,))
-        return self
+    Args:
+        run: The notebook's.
+        model: What `rgpr.fit` returned.
+        train: What it was fitted on. The rivals learn from the same.
+        validation: Inliers, and outliers that only the rivals see, to choose their settings.
+        test: Inliers.
+        outliers: The evaluated sets, by name.
 
-    def __exit__(self, *_: object) -> None:
-        """Stop."""
-        ONLOOKERS.reset(self._token)
+    Returns:
+        The model's prediction for each set of outliers, and for "test set".
+    """
+    record: Callable[..., None] = partial(run.record, "rivals")
+    layer: Any = model.base.network.get_submodule(model._term.plan.head or "")
+    head = nn.Linear(layer.in_features, layer.out_features).requires_grad_(False)
+    head.load_state_dict(layer.state_dict())
+    see = partial(_see, model, head)
+    (_, usual, targets), strange = see(validation[0]), see(validation[1])[1]
+    others = rivals.fitted(*see(train)[1:], head, usual, strange)
 
-    def update(self, seen: Pass) -> None:
-        """Keep one block."""
-        self._passes.append(seen)
-
-    def judge(
-        self,
-        run: Run,
-        model: rgpr.RGPR,
-        validation: tuple[batches.Data, batches.Data],
-        test: batches.Data,
-        outliers: Mapping[str, batches.Data],
-    ) -> dict[str, rgpr.Prediction]:
-        """Record how the model and each rival detect, and its test scores beside a temperature's.
-
-        Args:
-            run: The notebook's.
-            model: What `rgpr.fit` returned.
-            validation: Inliers, and outliers that only the rivals see, to choose their settings.
-            test: Inliers.
-            outliers: The evaluated sets, by name.
-
-        Returns:
-            The model's prediction for each set of outliers, and for "test set".
-        """
-        record: Callable[..., None] = partial(run.record, "rivals")
-        layer: Any = model.base.network.get_submodule(model._term.plan.head or "")
-        head = nn.Linear(layer.in_features, layer.out_features).requires_grad_(False)
-        head.load_state_dict(layer.state_dict())
-        see, train = partial(_see, model, head), Pass.joined(self._passes)
-        (_, usual, targets), strange = see(validation[0]), see(validation[1])[1]
-        others = rivals.fitted(
-            _for_rivals(model, head, train), train.known_targets, head, usual, strange
-        )
-
-        prediction, seen, labels = see(test)
-        tempered = rgpr.TemperatureScaling(head).fit((usual.features, targets))
-        for name, each in {
-            "Temperature": tempered.predict(seen.features),
-            "rgpr.fit": prediction,
-        }.items():
-            scores = classifier_scores(each.probs, labels)
-            scores["accuracy"] = (each.labels == labels).double().mean().item()
-            record(name, inputs="test set", **scores)
-        predictions = {"test set": prediction}
-        inliers, found = {"rgpr.fit": prediction.novelty} | rivals.novelty(others, seen), {}
-        for title, data in outliers.items():
-            predictions[title], seen, _ = see(data)
-            found[title] = {"rgpr.fit": predictions[title].novelty} | rivals.novelty(others, seen)
-            for name, novelty in found[title].items():
-                auroc, fpr = (f(-inliers[name], -novelty) for f in (metrics.auroc, metrics.fpr95))
-                record(name, inputs=title, AUROC=auroc, **{"FPR@95": fpr})
-        for kind in ("near", "far"):
-            near = {title: is_near(run.results["data"].iloc[-1], title) for title in found}
-            sets = [each for title, each in found.items() if near[title] == (kind == "near")]
-            leads = bootstrap.auroc_leads(inliers, sets, run.seed) if sets else {}
-            for name, (lower, upper) in leads.items():
-                run.record("lead", name, inputs=kind, lower=lower, upper=upper)
-        return predictions
+    prediction, seen, labels = see(test)
+    tempered = rgpr.TemperatureScaling(head).fit((usual.features, targets))
+    for name, each in {
+        "Temperature": tempered.predict(seen.features),
+        "rgpr.fit": prediction,
+    }.items():
+        scores = classifier_scores(each.probs, labels)
+        scores["accuracy"] = (each.labels == labels).double().mean().item()
+        record(name, inputs="test set", **scores)
+    predictions = {"test set": prediction}
+    inliers, found = {"rgpr.fit": prediction.novelty} | rivals.novelty(others, seen), {}
+    for title, data in outliers.items():
+        predictions[title], seen, _ = see(data)
+        found[title] = {"rgpr.fit": predictions[title].novelty} | rivals.novelty(others, seen)
+        for name, novelty in found[title].items():
+            auroc, fpr = (f(-inliers[name], -novelty) for f in (metrics.auroc, metrics.fpr95))
+            record(name, inputs=title, AUROC=auroc, **{"FPR@95": fpr})
+    for kind in ("near", "far"):
+        near = {title: is_near(run.results["data"].iloc[-1], title) for title in found}
+        sets = [each for title, each in found.items() if near[title] == (kind == "near")]
+        leads = bootstrap.auroc_leads(inliers, sets, run.seed) if sets else {}
+        for name, (lower, upper) in leads.items():
+            run.record("lead", name, inputs=kind, lower=lower, upper=upper)
+    return predictions
 
 
 def _see(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -17,7 +16,7 @@ import rgpr
 from rgpr import metrics
 from rgpr._core.files import write_atomically
 from rgpr._passes.network import training
-from rgpr.paper.data.datasets import Splits
+from rgpr.paper.data.datasets import Pair, Splits
 from rgpr.paper.methods import bases
 from rgpr.paper.networks.poster_recipes import CURVE_ROWS as CURVE_ROWS
 from rgpr.paper.networks.poster_recipes import WITH_DROPOUT as WITH_DROPOUT
@@ -123,10 +122,12 @@ def fitted(
     trunk = [] if method == "ConvGP" else [trained(own, data, run.device)]
     title = plain.title if trunk else f"ConvGP without a network, {plain.epochs} epochs"
     run.using(data.title, title, data.fingerprint)
-    left = copy.copy(run)
-    left.profile = replace(run.profile, gp_epochs=plain.epochs - own.epochs * len(trunk))
-    builder, described = builder or build, own.describe(data)
-    notes = bases.cache_file(builder, method, data, left, described).with_suffix(".json")
+    left = plain.epochs - own.epochs * len(trunk)
+    options: dict[str, Any] = {"seed": run.seed, "epochs": left, "device": run.device}
+    options |= {"points": 750, "stride": 1} if run.profile.name == "paper" else {}
+    builder = builder or build
+    path = bases.cache_file(builder, method, data, run, own.describe(data), options)
+    notes = path.with_suffix(".json")
     points: list[float] = []
 
     def note(model: rgpr.BaseMethod) -> None:
@@ -135,7 +136,7 @@ def fitted(
 
     token = training.WATCHER.set(note if plain.watched else None)
     try:
-        model = bases.cached(builder, method, trunk, data, left, described)
+        model = bases.cached(path, builder, method, trunk, data, options)
     finally:
         training.WATCHER.reset(token)
     curve = learning_curve(own, data, run.device) if trunk else []
@@ -157,20 +158,28 @@ def each(
     run.using(data.title, plain.title, data.fingerprint)
 
 
-def build(name: str, networks: list[nn.Module], data: Splits, run: Run) -> rgpr.BaseMethod:
+def build(
+    name: str,
+    networks: list[nn.Module],
+    train: Pair,
+    validation: Pair,
+    seed: int = 0,
+    epochs: int = 3,
+    points: int = 100,
+    stride: int = 3,
+    device: str | torch.device = "cpu",
+) -> rgpr.BaseMethod:
     """The fitted method. The cnn_gp_calibration notebook shows this code, and runs its own copy."""
     match name:
         case "CNN":
             return rgpr.PointEstimate(networks[0])
         case "Temperature":
-            return rgpr.TemperatureScaling(networks[0]).fit(data.validation)
+            return rgpr.TemperatureScaling(networks[0]).fit(validation)
         case "MC dropout" | "CNN+GP (RF)" | "CNN+GP (SORF)":
             return rgpr.MCDropout(networks[0])
-    points, stride = (750, 1) if run.profile.name == "paper" else (100, 3)
     model = (
-        rgpr.gp.ConvGP(inducing_points=points, patch=7, stride=stride).to(run.device)
+        rgpr.gp.ConvGP(inducing_points=points, patch=7, stride=stride).to(device)
         if name == "ConvGP"
         else (rgpr.gp.SVDKL(networks[0]) if name == "SVDKL" else rgpr.gp.GPDNN(networks[0]))
     )
-    epochs = run.profile.gp_epochs
-    return model.fit(data.train, epochs=epochs, lr=0.1, batch_size=100, seed=run.seed)
+    return model.fit(train, epochs=epochs, lr=0.1, batch_size=100, seed=seed)
