@@ -29,6 +29,11 @@ _OF_A_RUN = ("value", "parameters", "versions", "device", "time")
 PUBLISHED = Path(__file__).with_name("published.csv")
 
 
+def is_share(metric: str) -> bool:
+    """Whether a metric is shown in %. Its name may go on with a level, as in "coverage at 90%"."""
+    return metric.partition(" at ")[0] in SHARES
+
+
 class Run:
     """One execution of a notebook: its profile, its device and its measurements."""
 

@@ -22,6 +22,18 @@ UNFOLD = "document.querySelectorAll('details').forEach(each => each.open = true)
 SCROLLED = """return [...document.querySelectorAll(arguments[0])]
     .filter(each => each.clientWidth && each.scrollWidth > each.clientWidth + 1)
     .map(each => each.textContent.trim().slice(0, 60))"""
+COLOURS = """const behind = each => getComputedStyle(each).backgroundColor.startsWith('rgba')
+        ? behind(each.parentElement) : getComputedStyle(each).backgroundColor;
+    return Object.fromEntries([...document.querySelectorAll('body *')]
+        .filter(each => [...each.childNodes].some(node => node.nodeValue?.trim()))
+        .map(each => [`${getComputedStyle(each).color} on ${behind(each)}`,
+            each.textContent.slice(0, 60)]))"""
+
+
+def luminance(colour):
+    parts = [int(part) / 255 for part in re.findall(r"\d+", colour)[:3]]
+    r, g, b = (c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in parts)
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b
 
 
 def find(browser, selector):
@@ -160,9 +172,26 @@ def test_a_copied_example_is_plain_python(browser, report):
         ast.parse(example)
 
 
-def test_table_2_is_in_the_open(browser, report):
+def test_table_2_is_in_the_open_and_lacks_only_lsun(browser, report):
     visit(browser, report / "ood_detection.html")
-    assert "run. Table 2." in find(browser, "main")[0].text
+    table = find(browser, "main")[0].text.partition("run. Table 2.")[2]
+    absent = [line for line in table.splitlines() if "not run" in line]
+    assert absent
+    assert all("LSUN" in line for line in absent)
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_all_text_stands_out_from_its_background(browser, report, scheme):
+    features = [{"name": "prefers-color-scheme", "value": scheme}]
+    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+    faint = {}
+    for name in PAGES:
+        visit(browser, report / f"{name}.html")
+        for colours, text in browser.execute_script(COLOURS).items():
+            darker, lighter = sorted(map(luminance, colours.split(" on ")))
+            if (lighter + 0.05) / (darker + 0.05) < 4.5:  # the least that WCAG allows
+                faint[colours] = name, text
+    assert not faint
 
 
 def test_there_is_a_dark_theme(browser, report):

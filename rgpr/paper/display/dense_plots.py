@@ -36,7 +36,7 @@ def sentences(
             kept = " ".join(tags) if len(tags) < 4 else f"{len(tags)} tags"
             text = f"<u><b>{escape(word)}</b></u>" if unknown[row, place] else escape(word)
             looks = f"display: inline-block; margin: 2px; padding: 2px 6px; background: {colour}"
-            small = f"<small>p = {p:.2f}<br>{{{escape(kept)}}}</small>"
+            small = f'<small style="color: inherit">p = {p:.2f}<br>{{{escape(kept)}}}</small>'
             boxes.append(
                 f'<span style="{looks}; color: black; text-align: center">{text}<br>{small}</span>'
             )

@@ -21,7 +21,7 @@ from torchvision.utils import make_grid
 
 from rgpr.paper.data.datasets import Pair
 from rgpr.paper.methods.bases import NAMES
-from rgpr.paper.results import LABELS, SHARES, over_seeds
+from rgpr.paper.results import LABELS, is_share, over_seeds
 from rgpr.paper.results import source as source
 
 PALETTE = sns.color_palette("colorblind")
@@ -84,7 +84,7 @@ def plain_log(axis: Axis) -> None:
 def name_axis(axis: Axis, metric: str) -> None:
     """Label an axis with a metric, in the unit that the tables use."""
     axis.set_label_text(LABELS.get(metric, metric))
-    if metric in SHARES:
+    if is_share(metric):
         percent(axis)
 
 

@@ -15,7 +15,7 @@ from rgpr.paper.claims import markup
 from rgpr.paper.claims.aims import mean_aurocs
 from rgpr.paper.claims.findings import NOT_RUN
 from rgpr.paper.display import page
-from rgpr.paper.results import LABELS, SHARES, over_seeds, source
+from rgpr.paper.results import LABELS, is_share, over_seeds, source
 from rgpr.paper.results import means as means
 
 _UNITS = {"NLL": (1, 3), "interval score": (1, 2)}  # a factor, and the decimals to show
@@ -54,7 +54,7 @@ def show(
         paper = paper[paper["method"].isin(results["method"])]
         results = pd.concat([results.assign(by="ours"), paper.assign(by="paper")])
         columns = [*columns, "by"]
-    percent = results["metric"].isin(SHARES) | results["metric"].str.startswith("coverage at")
+    percent = results["metric"].map(is_share).astype(bool)
     errors = results.get("error", pd.Series(float("nan"), results.index))
     if errors.notna().any():
         caption += f" {plus_minus}"

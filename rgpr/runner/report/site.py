@@ -94,7 +94,7 @@ def write(
     shared = {"site": order, "first": first, "version": rgpr.__version__, "published": _PUBLISHED}
     shared["light"], shared["dark"] = (
         HtmlFormatter(style=style).get_style_defs(".highlight")
-        for style in ("default", "github-dark")
+        for style in ("xcode", "github-dark")
     )
 
     def render(page: Page, template: str, **values: Any) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pandas as pd
 from pylatexenc.latexencode import UnicodeToLatexEncoder
 
-from rgpr.paper.results import LABELS, SHARES
+from rgpr.paper.results import LABELS, is_share
 
 _STATISTICS = ["mean", "std", "runs", "standard_error"]
 _LATEX = UnicodeToLatexEncoder(unknown_char_policy="replace", unknown_char_warning=False)
@@ -32,7 +32,7 @@ def tables(summary: pd.DataFrame) -> Iterator[Table]:
         shared = (f"{k}: {v}" for k, v in keys.iloc[0].drop(varying).items() if v)
         counts = " or ".join(map(str, sorted(set(rows["runs"]))))
         about = "; ".join([*shared, f"seeds: {counts}"])
-        names = rows["metric"].map(lambda m: str(LABELS.get(m, m)) + " in %" * (m in SHARES))
+        names = rows["metric"].map(lambda m: str(LABELS.get(m, m)) + " in %" * is_share(m))
         cells = keys[varying].assign(metric=names, cell=list(map(_cell, rows.itertuples())))
         groups = cells.groupby(varying, sort=False)
         table = pd.DataFrame(
@@ -49,7 +49,7 @@ def _text(value: object) -> str:
 
 def _cell(row: tuple[object, ...]) -> str:
     mean, error, metric = (getattr(row, name) for name in ("mean", "standard_error", "metric"))
-    unit = 100 if metric in SHARES else 1
+    unit = 100 if is_share(metric) else 1
     return f"{unit * mean:.4g}" + ("" if pd.isna(error) else f" ± {unit * error:.2g}")
 
 
