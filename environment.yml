@@ -10,7 +10,7 @@ dependencies:
   - torchvision>=0.26
   - numpy>=1.26
   - scipy>=1.12
-  - safetensors>=0.4.3
+  - safetensors>=0.4.5
   - tqdm>=4.66
   - gpytorch>=1.14
   - charset-normalizer>=3.4
@@ -47,7 +47,7 @@ dependencies:
   - transformers>=5
   - pip:
       - onnx>=1.17
-      - onnx-ir>=0.1.15
+      - onnx-ir>=0.1.16
       - onnxruntime>=1.20
       - onnxscript>=0.6
       - pytorch-ood>=0.4
