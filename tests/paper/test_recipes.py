@@ -25,6 +25,18 @@ def weights(recipe, data):
     return torch.cat([value.flatten() for value in state.values()])
 
 
+def test_a_network_without_a_recipe_trains_again_only_if_something_changed(data):
+    def bias(pair=data.train, settings="3 epochs", width=2):
+        network = torch.nn.Linear(width, 1)
+        recipes.train_once(network, pair, settings, lambda: torch.nn.init.normal_(network.bias))
+        return network.bias.item()
+
+    x, y = data.train
+    first, changed = bias(), [bias((x / 2, y)), bias((x, y + 1)), bias(settings=""), bias(width=3)]
+    assert bias() == first
+    assert first not in changed
+
+
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
 def test_an_interrupted_run_resumes_to_the_same_weights(optimizer, data, tmp_path, monkeypatch):
     recipe, steps, augment = replace(RECIPE, optimizer=optimizer), [], noise.augment

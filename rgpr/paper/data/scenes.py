@@ -45,6 +45,7 @@ def made_up(count: int, seed: int, *, cars: bool, light: float = 1.0) -> Scenes:
     labels[((x - between(6, 42)).abs() < between(4, 9)) & ((y - horizon).abs() < between(4, 9))] = 2
     labels[(x - between(5, 43)) ** 2 + (y - between(10, 24)) ** 2 < between(12, 45)] = 3
     labels[((x - between(8, 40)).abs() < 6) & ((y - between(26, 33)).abs() < 3) & cars] = 4
-    noise = 0.2 * torch.randn(count, 36, 48, 3, generator=generator)
+    # Drawn in single precision, the noise would differ in its last digit between processors.
+    noise = 0.2 * torch.randn(count, 36, 48, 3, generator=generator, dtype=torch.float64).float()
     images = light * (torch.tensor(_COLOURS)[labels] + noise).clamp(0, 1)
     return images.permute(0, 3, 1, 2).contiguous(), labels

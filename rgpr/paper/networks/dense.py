@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +13,7 @@ from torch.nn import functional
 
 from rgpr._passes.network import training
 from rgpr.paper.data import scenes, words
-from rgpr.paper.networks import probes
+from rgpr.paper.networks import probes, recipes
 
 IGNORED = -100
 Batches = list[tuple[Any, Tensor]]
@@ -123,8 +124,8 @@ def _train(
         return functional.cross_entropy(logits(x.to(device)), y.to(device))
 
     options: dict[str, Any] = {"epochs": epochs, "seed": seed, "label": "Training", "batch_size": 8}
-    network.train()
-    training.train(loss, optimizer, data, after_step=schedule.step, **options)
+    train = partial(training.train, loss, optimizer, data, after_step=schedule.step, **options)
+    recipes.train_once(network.train(), data, str(options), train)
     network.eval()
 
 

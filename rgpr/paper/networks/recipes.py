@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 import safetensors.torch
@@ -113,6 +114,17 @@ def trained(recipe: Recipe, data: Splits, device: torch.device) -> nn.Module:
     return placed(network, device).eval()
 
 
+def train_once(network: nn.Module, data: Pair, settings: str, train: Callable[[], None]) -> None:
+    """For a network without a recipe: call `train`, unless the cache has the weights it gives."""
+
+    def write(path: Path) -> None:
+        train()
+        _write(path, network.state_dict())
+
+    key = digest({"inputs": data[0], "targets": data[1]}, f"{network} {settings} {_VERSION}")
+    network.load_state_dict(_read(_cached(f"{key[:12]}.safetensors", write)))
+
+
 def learning_curve(recipe: Recipe, data: Splits, device: torch.device) -> list[float]:
     """The recipe's `validation_nll` after each epoch."""
     with safetensors.safe_open(_file(recipe, data, device), framework="pt") as file:
@@ -134,12 +146,16 @@ def placed(network: nn.Module, device: torch.device) -> nn.Module:
 
 def _file(recipe: Recipe, data: Splits, device: torch.device) -> Path:
     path = environment.COMMITTED_NETWORKS / recipe.file_name(data)
-    if not path.exists():
-        path = environment.cache_folder() / "networks" / path.name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
-            if not path.exists():
-                _train(recipe, data, device, path)
+    return path if path.exists() else _cached(path.name, partial(_train, recipe, data, device))
+
+
+def _cached(name: str, write: Callable[[Path], None]) -> Path:
+    """The cache's file of this name. If it is missing, one job writes it while the others wait."""
+    path = environment.cache_folder() / "networks" / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            write(path)
     return path
 
 
