@@ -49,5 +49,5 @@ dependencies:
       - onnx>=1.17
       - onnx-ir>=0.1.16
       - onnxruntime>=1.20
-      - onnxscript>=0.6
+      - onnxscript>=0.7.1
       - pytorch-ood>=0.4
