@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Tests run side by side, each on one thread: on a few cores that is far faster than threads.
 JOBS ?= 2
+DEVICE ?= cuda
 PYTEST := OMP_NUM_THREADS=1 TQDM_DISABLE=1 $(BIN)/pytest -n $(JOBS)
 READY := .venv/.installed
 
@@ -32,12 +33,10 @@ simulated: $(READY)
 nbval: $(READY)
 	$(PYTEST) --dist loadscope --nbval-lax --nbval-current-env notebooks
 
-# The notebooks take CUDA or MPS by themselves if there is one. An empty cache makes them train on it.
+# On Apple's GPUs: make nbval-gpu DEVICE=mps
 nbval-gpu: $(READY)
-	$(BIN)/python -c 'from rgpr.paper.experiments.environment import choose_device as choose; import sys; \
-		sys.exit(choose().type == "cpu" and "nbval-gpu needs a GPU, and torch has none that works")'
-	cache=$$(mktemp -d); RGPR_CACHE=$$cache $(MAKE) nbval; status=$$?; rm -rf $$cache; exit $$status
-	RGPR_DEVICE=auto $(BIN)/pytest tests/device/test_*.py tests/slow/test_repeatable.py
+	$(BIN)/python -m tests.gpu --device $(DEVICE) --seconds 3600
+	$(BIN)/pytest tests/slow/test_repeatable.py
 
 # Refreshes the committed outputs, and the README's pictures. For one notebook: make notebooks ONLY=far_away
 notebooks: $(READY)

@@ -13,7 +13,7 @@ dependencies:
   - safetensors>=0.4.5
   - tqdm>=4.66
   - gpytorch>=1.14
-  - charset-normalizer>=3.4
+  - cryptography>=42
   - dask-core>=2025.1
   - distributed>=2025.1
   - docstring_parser>=0.16
@@ -46,8 +46,10 @@ dependencies:
   - timm>=1.0.16
   - transformers>=5
   - pip:
+      - chardet>=7.8
       - onnx>=1.17
       - onnx-ir>=0.1.16
       - onnxruntime>=1.20
       - onnxscript>=0.7.1
+      - protobuf>=4.25
       - pytorch-ood>=0.4

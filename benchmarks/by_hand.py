@@ -14,7 +14,7 @@ import torch
 
 from rgpr._core.constants import Constants
 from rgpr._passes.network import coins
-from rgpr.paper.data.table.sheet import Sheet
+from rgpr.paper.data.table.sheet import File, Sheet
 
 
 def ratio(theirs: Callable[[], object], ours: Callable[[], object]) -> float:
@@ -32,7 +32,7 @@ def delimiters() -> str:
         for delimiter, mark, title in forms:
             path = Path(folder) / "table.csv"
             path.write_text(title + table.to_csv(sep=delimiter, decimal=mark, index=False))
-            right["ours"] += Sheet(path).names == list(table)
+            right["ours"] += Sheet(File.at(path)).names == list(table)
             with suppress(ValueError):
                 right["pandas"] += list(pd.read_csv(path, sep=None, engine="python")) == list(table)
     return f"{right} of {len(forms)}"

@@ -28,6 +28,7 @@ from typing import TYPE_CHECKING, Any
 
 from rgpr import cnngp, kernels, metrics
 from rgpr._core.progress import show_progress
+from rgpr._core.version import VERSION
 from rgpr.evaluation import evaluate
 from rgpr.fitting import fit
 from rgpr.likelihoods.outputs import Gaussian, Samples
@@ -44,7 +45,7 @@ from rgpr.posteriors.temperature import TemperatureScaling
 from rgpr.prediction import Prediction
 from rgpr.residual.model import RGPR
 
-__version__ = "0.2.0"
+__version__ = VERSION
 __all__ = [
     "RGPR",
     "SWAG",

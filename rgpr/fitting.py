@@ -19,10 +19,8 @@ from rgpr._passes.data.nested import Inputs
 from rgpr._passes.data.seen import Seen
 from rgpr._passes.network.tracing import trace
 from rgpr._passes.record import Pass
-from rgpr._passes.screening import screened
+from rgpr._passes.screening import Batch, screened
 from rgpr._passes.taps.plan import choose_taps
-from rgpr._passes.taps.views import Activations
-from rgpr.decisions import conformal
 from rgpr.likelihoods import declared
 from rgpr.likelihoods.outputs import Gaussian, own_mean
 from rgpr.novelty.radial import Radial
@@ -31,11 +29,10 @@ from rgpr.posteriors.one_pass import OnePassMethod
 from rgpr.posteriors.point import PointEstimate
 from rgpr.posteriors.temperature import TemperatureScaling
 from rgpr.residual.model import RGPR
-from rgpr.splitting import FEWEST_ROWS, Splits, require_enough
+from rgpr.splitting import Examples, Sources, Validation
 from rgpr.statistics.noise_scale import NoiseScale
 from rgpr.statistics.term import Goal, Term
 
-Keep = Callable[[int, Activations], Tensor]
 _MOST_OUTPUTS = 25_000  # of a row or a position. A vocabulary has more, and would take many GB.
 _KRONECKER = 1024, 4096  # the outputs and the features, up to which their factors are decomposed
 _GOAL = Goal("nll", 0.0, nll_tolerance=0.01)
@@ -75,14 +72,15 @@ def fit(
         copy: The model keeps a frozen copy of the network. With False it shares the weights
             instead, to save their memory, and refuses to predict once they have changed.
         classes: Their names, in the order of the logits. Targets may then be those names. By
-            default they are the data set's `classes`, or else the network's `config.id2label`.
+            default they are the network's `config.id2label`, or else the data set's `classes`.
         ignore_index: The label of rows or positions that are to be left out.
 
     Returns:
         An `RGPR`. Its `predict` gives a `Prediction`, with probabilities, novelty and decisions.
 
     Raises:
-        ValueError: If there are too few validation rows, or they are training rows.
+        ValueError: If there are too few validation rows, if they are training rows, or if their
+            labels do not match the network's classes.
 
     Examples:
         >>> model = rgpr.fit(network, train, validation)
@@ -93,33 +91,38 @@ def fit(
         [False, True]
     """
     plain = _plain(network, likelihood, copy, ignore_index)
-    layers, generator = (
-        RGPR(plain, layers).layers,
-        torch.Generator().manual_seed(count("seed", seed, 0)),
-    )
+    layers, seed = RGPR(plain, layers).layers, count("seed", seed, 0)
     with evaluating("Fitting"):
-        data = Splits(plain, train, validation, classes)
-        base, rows, held_out = _base(plain, data), Seen(), list[Pass]()
+        data = Sources(plain, train, validation, classes)
+        base, rows = _base(plain, data), Seen()
         term = Radial(choose_taps(base.network, data.first, layers, base._schema), base._family)
         model = RGPR(base, layers, taps="radial")
         run = partial(_run, base, term, torch.Generator().manual_seed(seed))
 
+        def dealt(examples: Examples) -> Validation:
+            return Validation(examples, partial(_widely, run), term.reader, data.held_share, seed)
+
         # Update the statistics on the training passes, and finalize them.
         curvature, noise = base._statistic(), NoiseScale(term.last)
         statistics = [curvature, term, *[noise] * (base._family.HAS_NOISE and data.tunable)]
-        training = data.training(lambda x, y: held_out.append(_widely(run, term, x, y)), seed)
-        examples = screened(training, term.plan, rows)
-        for seen in Pass.in_blocks(run(term.observe, x, y, held_out=False) for x, y in examples):
+        if data.train is None:
+            held_out = dealt(data.validation)
+            passes = (_counted(base, seen) for seen in held_out.training(rows))
+        else:
+            examples = screened((Batch.at_taps(x, y, term.reader) for x, y in data.train), rows)
+            passes = (run(batch.x, batch.y, held_out=False) for batch in examples)
+        for seen in Pass.in_blocks(passes):
             for statistic in statistics:
                 statistic.update(seen)
         base._finalize(curvature)
         model._finalize(term, rows)
 
         # Tune on some validation rows.
-        held_out += (_widely(run, term, x, y) for x, y in data.held_out(rows))
-        tuning, calibration = _halves(held_out, generator)
-        if base._schema.class_axis is not None and tuning.targets is not None:
-            tuning = tuning[tuning.targets != ignore_index]
+        if data.train is not None:
+            held_out = dealt(rows.new(data.validation))
+        tuning, calibration = held_out.halves()
+        tuning = _counted(base, tuning)
+        _check_labels(base, tuning, _counted(base, calibration))
         base._tune_with_bias(tuning)
         measured = model._measures(term, partial(_through, base, tuning))
         model._tune_on(model._joined([measured], tuning.targets), None, _GOAL)
@@ -140,7 +143,7 @@ def _plain(network: nn.Module, likelihood: str | None, copy: bool, ignored: int)
     return plain
 
 
-def _base(plain: PointEstimate, data: Splits) -> OnePassMethod:
+def _base(plain: PointEstimate, data: Sources) -> OnePassMethod:
     """Last-layer Laplace if the network and the data allow it, and else the best without it."""
     network, family, traced = plain.network, plain._family, trace(plain.network, data.first)
     if (plain._schema.outputs or 0) > _MOST_OUTPUTS:
@@ -166,7 +169,6 @@ def _run(
     base: OnePassMethod,
     term: Term,
     generator: torch.Generator,
-    keep: Keep,
     x: Inputs,
     y: Tensor,
     *,
@@ -174,7 +176,7 @@ def _run(
 ) -> Pass:
     """One pass of the network, for both the base and the term. Of positions it keeps a sample."""
     seen, taps = term.reader.during(
-        partial(base._run, targets=batches.given(y)), x, base.network, keep
+        partial(base._run, targets=batches.given(y)), x, base.network, term.observe
     )
     taps = {name: positions.as_rows(tap, seen.grid) for name, tap in taps.items()}
     base._reader.finite(seen.outputs)
@@ -187,9 +189,24 @@ def _run(
     return replace(replace(seen, targets=None)[rows], owners=owners, targets=targets)
 
 
-def _widely(run: Callable[[Keep, Inputs, Tensor], Pass], term: Term, x: Inputs, y: Tensor) -> Pass:
+def _counted(base: OnePassMethod, seen: Pass) -> Pass:
+    """Without the positions whose label is to be ignored, which count only for the drift."""
+    if base._schema.class_axis is None or seen.targets is None:
+        return seen
+    return seen[seen.targets != base._schema.ignore_index]
+
+
+def _check_labels(base: OnePassMethod, *halves: Pass) -> None:
+    seen = Pass.joined(
+        Pass(half.outputs, targets=half.targets, owners=half.owners) for half in halves
+    )
+    if seen.targets is not None:
+        base._family.check_labels(seen.outputs, seen.targets, len(seen.known_owners.unique()))
+
+
+def _widely(run: Callable[[Inputs, Tensor], Pass], x: Inputs, y: Tensor) -> Pass:
     """A held-out pass, in float64 if float32 overflows."""
-    compute = partial(run, term.keep, x, y)
+    compute = partial(run, x, y)
     found, _ = widening(compute, lambda seen: torch.stack([t.sum() for t in seen.taps.values()]))
     return found.copied()
 
@@ -199,18 +216,3 @@ def _through(base: OnePassMethod, seen: Pass) -> tuple[Gaussian, Pass]:
     outputs = base._outputs_for(seen)
     taps = {name: working(summary) for name, summary in seen.taps.items()}
     return outputs, replace(seen, outputs=own_mean(outputs), taps=taps)
-
-
-def _halves(passes: list[Pass], generator: torch.Generator) -> tuple[Pass, Pass]:
-    """The inputs that tune, and those that calibrate. Of few, the second get more than half."""
-    numbered = [each.known_owners + 2**32 * i for i, each in enumerate(passes)]
-    inputs, owners = torch.cat(numbered).unique(return_inverse=True)
-    require_enough(len(inputs), FEWEST_ROWS)
-    order = torch.randperm(len(inputs), generator=generator)
-    tunes = torch.isin(owners, order[: len(inputs) - max(len(inputs) // 2, conformal.FEWEST_ROWS)])
-    sizes, halves = [len(each.outputs) for each in passes], (list[Pass](), list[Pass]())
-    for own, chosen in zip(owners.split(sizes), tunes.split(sizes), strict=True):
-        rows = replace(passes.pop(0), owners=own)  # so that no row is held twice
-        for half, mask in zip(halves, (chosen, ~chosen), strict=True):
-            half.append(rows[mask.nonzero()[:, 0]])
-    return Pass.joined(halves[0]), Pass.joined(halves[1])

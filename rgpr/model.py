@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from rgpr import onnx_file
 from rgpr._core.constants import Constants
 from rgpr._core.context import evaluating
+from rgpr._core.rare import FEWEST
 from rgpr._passes import positions
 from rgpr._passes.data import batches
 from rgpr._passes.data.nested import Inputs
@@ -30,7 +31,6 @@ from rgpr.prediction import Prediction, with_targets
 from rgpr.predictor import Predictor
 
 NEEDS_FENCE = "That takes the fence of radial taps: use rgpr.fit, or RGPR(base, taps='radial')."
-_FEWEST_SAVED = 4  # distinct training rows, of which a file holds the mean and the spread
 _REVISIONS = itertools.count(1)
 
 
@@ -80,8 +80,12 @@ class Model(Predictor):
         with self._updating("Calibrating", revised=False) as draft:
             draft._fix_networks()
             examples = draft._held_out(held_out, optional=True)
-            found = draft._predict_examples(examples, link, samples, for_drift=True)
-            draft._calibrate_on(*found, link, samples)
+            found, y, owners = draft._predict_examples(examples, link, samples, for_drift=True)
+            if y is not None and self._family.HAS_CLASSES:
+                counts = y != self._reader.schema.ignore_index
+                inputs = len(owners[counts].unique())
+                self._family.check_labels(found.mean[counts], y[counts], inputs)
+            draft._calibrate_on(found, y, owners, link, samples)
         return self
 
     def distance(self, x: batches.Data) -> Tensor:
@@ -122,12 +126,13 @@ class Model(Predictor):
         network's arguments, and its outputs those of `module(level)`.
 
         Args:
-            path: The file.
+            path: The file. One that is there already is replaced only if `export` wrote it.
             x: Some inputs, in any form that `predict` takes. They show the shapes and the types,
                 and are not stored.
             level: Of the sets or intervals, if the model was calibrated with targets.
 
         Raises:
+            FileExistsError: If `path` is a file of another kind.
             RuntimeError: If ONNX Runtime does not agree with the network. Nothing is written then.
 
         Examples:
@@ -135,15 +140,17 @@ class Model(Predictor):
         """
         scores, reader = self._decisions(self._drawing("probit", None)), self._reader
         decides = not isinstance(scores, str) and "nonconformity" in scores
-        module = self._module("export()", level if decides else None)
+        level = level if decides else None
+        module = self._module("export()", level)
+        self._require_discreet()
         with evaluating():
-            first = next(batches.inputs(x, 3, reader.schema, predicting=True))
+            first, _ = next(batches.to_predict(x, 3, reader.schema))
             if not len(first):
                 raise ValueError("export() needs at least one row of inputs in x.")
             next(reader.accepted([first]))
-            onnx_file.write(
-                path, module, first, next(iter(reader.schema.signature.positional), "x")
-            )
+            name = next(iter(reader.schema.signature.positional), "x")
+            about = {"likelihood": self.likelihood, "classes": self.classes, "level": level}
+            onnx_file.write(path, module, first, name, about)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model, without the network, to a safetensors file for `rgpr.load`.
@@ -160,11 +167,7 @@ class Model(Predictor):
             >>> model.save("uncertainty.safetensors")
         """
         self._require_ready("save()")
-        if any(len(seen) < _FEWEST_SAVED for seen in self._training_rows()):
-            raise ValueError(
-                f"The model was fitted on fewer than {_FEWEST_SAVED} distinct rows, so its file "
-                "would give them away: fit it on more."
-            )
+        self._require_discreet()
         networks, schema, _ = self._reader
         with evaluating():
             file.write(path, self._entry(), [Fingerprint.of(each, schema) for each in networks])
@@ -191,9 +194,9 @@ class Model(Predictor):
                 ranks = scores.for_p_values()
             fixed = {} if self.noise_std is None else {"noise": self.noise_std}
             if level is not None:
-                scores, size = with_targets(scores, "decisions"), self._reader.schema.outputs or 0
+                scores = with_targets(scores, "decisions")
                 fixed["thresholds"] = (
-                    scores.class_thresholds(level, max(size, 1 + self._family.HAS_CLASSES))
+                    scores.class_thresholds(level, self._reader.schema.class_count)
                     if self._family.HAS_LOGITS
                     else scores.threshold(level)
                 )
@@ -248,6 +251,14 @@ class Model(Predictor):
 
     # Changing and storing
 
+    def _require_discreet(self) -> None:
+        """Refuse to write a file that would give training rows away."""
+        if any(len(seen) < FEWEST for seen in self._training_rows()):
+            raise ValueError(
+                f"The model was fitted on fewer than {FEWEST} distinct rows, so its file "
+                "would give them away: fit it on more."
+            )
+
     @contextmanager
     def _updating(self, label: str, *, revised: bool = True) -> Iterator[Self]:
         """Yield a draft, whose attributes become this model's only if the block succeeds."""
@@ -267,7 +278,8 @@ class Model(Predictor):
             )
         arguments = {key: getattr(self, key) for key in self._ARGUMENTS}
         state = {key: getattr(self, key) for key in self._STATE}
-        state["_calibration"] = None if isinstance(self._decisions(), str) else self._calibration
+        scores = self._decisions()
+        state["_calibration"] = None if isinstance(scores, str) else scores.anonymous()
         return file.Entry(name=name, arguments=arguments, state=state, base=None)
 
     def _restore(self, state: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import warnings
@@ -15,10 +16,12 @@ from torch import Tensor, nn
 
 from rgpr._core.extras import require
 from rgpr._core.files import write_atomically
+from rgpr._core.version import VERSION
 from rgpr._passes.data import nested
 from rgpr._passes.data.nested import FIRST, Inputs
 from rgpr.exported import ExportedModel
 
+_FORMAT = "rgpr-export"
 _LARGEST = 2**31 - 2**24  # bytes of weights that fit into one file
 
 
@@ -34,8 +37,17 @@ class _Flat(nn.Module):
         return [*self.module.answer(nested.mapped(self._x, lambda name, _: given[name])).values()]
 
 
-def write(path: str | os.PathLike[str], module: ExportedModel, x: Inputs, first: str) -> None:
-    """Export for inputs like `x`, of which the network calls the first one `first`."""
+def write(
+    path: str | os.PathLike[str],
+    module: ExportedModel,
+    x: Inputs,
+    first: str,
+    about: dict[str, Any],
+) -> None:
+    """Export for inputs like `x`, of which the network calls the first one `first`.
+
+    What is known `about` the model goes into the file's metadata, as JSON.
+    """
     require("onnx", "export()", "onnx", "onnxscript", "onnxruntime")
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass, NameFixPass
 
@@ -63,17 +75,30 @@ def write(path: str | os.PathLike[str], module: ExportedModel, x: Inputs, first:
         )
     ClearMetadataAndDocStringPass()(program.model)  # which has the paths of your source files
     NameFixPass()(program.model)  # since a step inside may be called "mean" too
+    program.model.metadata_props.update({name: json.dumps(value) for name, value in about.items()})
+    program.model.metadata_props.update(format=_FORMAT, rgpr_version=VERSION)
     content = program.model_proto.SerializeToString()
     _require_same(content, module, x[:1], names)
     write_atomically(path, content)
 
 
 def _require_replaceable(path: Path) -> None:
-    if path.is_file() and path.stat().st_size and path.suffix != ".onnx":
+    if path.is_file() and path.stat().st_size and not _is_export(path):
         raise FileExistsError(
-            f"{path} would be overwritten, but it is not an ONNX file: choose another name, such "
-            "as model.onnx."
+            f"{path} would be overwritten, but it is not marked as an export of rgpr. It may be "
+            "your own network: choose another name, such as uncertainty.onnx, or delete it."
         )
+
+
+def _is_export(path: Path) -> bool:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        return False
+    return any((entry.key, entry.value) == ("format", _FORMAT) for entry in model.metadata_props)
 
 
 def _require_same(content: bytes, module: ExportedModel, x: Inputs, names: list[str]) -> None:

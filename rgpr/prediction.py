@@ -59,6 +59,7 @@ class Prediction:
     _valid: Tensor | None = field(default=None, repr=False)
     _labels: Tensor | None = field(default=None, repr=False)  # if not the most probable ones
     _noise_scale: Tensor | None = field(default=None, repr=False)
+    _index: Any = field(default=None, repr=False)  # of the inputs, if they were a DataFrame
 
     def __len__(self) -> int:
         """The number of rows."""
@@ -68,7 +69,8 @@ class Prediction:
         """Some rows, by a slice, their numbers or a mask. One number gives a length of 1."""
         rows = rows.cpu() if isinstance(rows, Tensor) else rows
         index = torch.arange(len(self), device="cpu")[rows].reshape(-1)
-        return self._mapped(lambda tensor: tensor[index])
+        own = None if self._index is None else self._index[index.numpy()]
+        return self._mapped(lambda tensor: tensor[index], _index=own)
 
     @property
     def probs(self) -> Tensor:
@@ -267,6 +269,7 @@ class Prediction:
 
         It has the label, by name if the model knows its `classes`, and the confidence; or for each
         output of a regression the mean and the interval. Then come the novelty and the p-value.
+        If the inputs were a DataFrame, it has their index.
 
         Args:
             level: Of the intervals.
@@ -298,11 +301,13 @@ class Prediction:
         columns |= {
             n: getattr(self, n)[valid].numpy() for n in ("novelty", "p_value") if hasattr(self, n)
         }
-        places = valid.nonzero().T.numpy()
-        titles = ["row", *(f"position_{axis}" for axis in range(valid.ndim - 1))]
-        return pd.DataFrame(
-            columns, pd.MultiIndex.from_arrays(places, names=titles) if valid.ndim > 1 else None
-        )
+        if valid.ndim == 1:
+            return pd.DataFrame(columns, self._index)
+        rows, *places = valid.nonzero().T.numpy()
+        index = pd.RangeIndex(len(self), name="row") if self._index is None else self._index
+        levels = [index.get_level_values(level)[rows] for level in range(index.nlevels)]
+        titles = [*index.names, *(f"position_{axis}" for axis in range(len(places)))]
+        return pd.DataFrame(columns, pd.MultiIndex.from_arrays([*levels, *places], names=titles))
 
     @property
     def _error_std(self) -> Tensor:

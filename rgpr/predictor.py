@@ -6,6 +6,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -83,9 +84,12 @@ class Predictor(ABC):
             raise RuntimeError(f"{_NO_GRADIENT}, which torch.func can transform.")
         recording, reader, empty = torch.is_grad_enabled(), self._reader, False
 
+        indexes = []
+
         def read() -> Iterator[Inputs]:
             nonlocal empty
-            for batch in batches.inputs(x, batch_size, reader.schema, predicting=True):
+            for batch, index in batches.to_predict(x, batch_size, reader.schema):
+                indexes.append(index)
                 if recording and any(t.requires_grad for t in nested.named(batch).values()):
                     warn(f"The inputs require a gradient, but {_NO_GRADIENT}; else detach them.")
                 empty = not len(batch)
@@ -94,7 +98,10 @@ class Predictor(ABC):
         with evaluating("Predicting"):
             parts = self._predict_batches(reader.accepted(read()), link, samples, seed)
             found = joined([self._shaped(part, batch, grid) for batch, part, grid in parts])
-        return found[:0] if empty else found
+        found = found[:0] if empty else found
+        if any(index is None for index in indexes):
+            return found
+        return replace(found, _index=indexes[0].append(indexes[1:]))
 
     @property
     @abstractmethod

@@ -66,7 +66,7 @@ def test_nothing_is_written_over_another_file_or_for_a_level_that_cannot_be_held
     (x, _), path = cases.data(), tmp_path / "weights.pt"
     model = rgpr.fit(cases.network(), cases.data(), cases.data(seed=1))
     path.write_bytes(b"weights")
-    with pytest.raises(FileExistsError, match="not an ONNX file"):
+    with pytest.raises(FileExistsError, match="not marked as an export"):
         model.export(path, x)
     with pytest.raises(ValueError, match="0.999 needs at least 999"):
         model.export(tmp_path / "model.onnx", x, level=0.999)

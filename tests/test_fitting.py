@@ -8,6 +8,7 @@ from torch import nn
 
 import rgpr
 from rgpr import metrics
+from rgpr._core import dealing
 from rgpr.paper.experiments.benchmarks import peak_megabytes
 from tests import cases
 
@@ -27,8 +28,8 @@ def bent(kind):
 def test_one_call_equals_the_public_steps_on_its_two_halves(kind, build):
     net, (train, validation, test) = build(kind), splits(kind)
     model = rgpr.fit(net, train, validation, kind, seed=3)
-    order = torch.randperm(400, generator=torch.Generator().manual_seed(3))
-    tuning, calibration = (tuple(part[half] for part in validation) for half in order.chunk(2))
+    order = dealing.ranks(torch.arange(400), None, torch.Generator().manual_seed(3)).argsort()
+    calibration, tuning = (tuple(part[half] for part in validation) for half in order.chunk(2))
     steps = rgpr.RGPR(model.base, taps="radial").fit(train).tune(tuning).calibrate(calibration)
     ours, expected = model.predict(2 * test[0]), steps.predict(2 * test[0])
     cases.assert_same(ours, expected, 5e-3)

@@ -76,3 +76,15 @@ def test_a_recurrent_layer_is_differentiated_in_train_mode_without_dropout():
         model.module()(x)["probs"][:, 0].sum().backward()
     assert checked.calls == 1
     assert x.grad.abs().sum() > 0
+
+
+def test_an_autocast_for_apples_gpus_does_not_reach_the_network():
+    network, seen = cases.network(), []
+    network.register_forward_pre_hook(lambda *_: seen.append(torch.is_autocast_enabled("mps")))
+    torch.set_autocast_enabled("mps", True)
+    try:
+        rgpr.PointEstimate(network).predict(cases.data()[0])
+    finally:
+        torch.set_autocast_enabled("mps", False)
+    assert seen
+    assert not any(seen)

@@ -42,10 +42,11 @@ def callers_device() -> AbstractContextManager[object]:
 
 def without_autocast() -> AbstractContextManager[object]:
     """Turn autocast off until the block ends."""
-    if not torch._C._is_any_autocast_enabled():
+    enabled = [device for device in ("cpu", "cuda", "mps") if torch.is_autocast_enabled(device)]
+    if not enabled:
         return nullcontext()
     stack = ExitStack()
-    for device in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+    for device in enabled:
         stack.enter_context(torch.autocast(device, enabled=False))
     return stack
 

@@ -41,6 +41,15 @@ def double(tensor: Tensor) -> Tensor:
     return (tensor if tensor.is_cpu else tensor.to(double_device(tensor.device))).double()
 
 
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """A tensor of the CPU on `device`, without waiting for the device where that is safe.
+
+    CUDA has taken the values by the time this returns. Apple's GPUs would read them later, when a
+    temporary tensor may be gone.
+    """
+    return tensor.to(device, non_blocking=tensor.is_cpu and device.type == "cuda")
+
+
 def working(tensor: Tensor) -> Tensor:
     """In the precision of the large matrix products: float32, unless `MODE` is wide."""
     return double(tensor) if MODE.wide else single(tensor)

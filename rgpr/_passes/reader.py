@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from rgpr._core.precision import double, surely_finite
 from rgpr._passes import positions
-from rgpr._passes.data import batches, nested
+from rgpr._passes.data import batches, classes, nested
 from rgpr._passes.data.nested import Inputs, Nested
 from rgpr._passes.data.schema import Schema
 from rgpr._passes.network.frozen import placement
-from rgpr._passes.network.measuring import inputs_with_gaps, require_independent_rows
+from rgpr._passes.network.measuring import fills_gaps, require_independent_rows
 from rgpr._passes.network.running import forward, on_few_rows, require_finite_weights
 from rgpr._passes.network.tracing import Trace, trace
 
@@ -52,14 +52,16 @@ class NetworkReader(NamedTuple):
     ) -> Iterator[tuple[Inputs, Tensor]]:
         """Checked batches with targets, as the likelihood has them. See `batches.examples`."""
         rows, counted, labelled = 0, 0, set()
+        listed = classes.of_data(data) if self.schema.family.HAS_LOGITS else None
 
-        def meet(x: Inputs) -> None:
-            if len(x) and not self.schema.shapes:
-                self._checked(x[:batch_size], 0)
+        def numbered(x: Inputs, targets: Any) -> Any:
+            if len(x) and not self.schema.shapes:  # the classes are known once the network has run
+                self._checked(x[:batch_size], 0, listed)
+            return classes.numbered(targets, listed, self.schema)
 
-        options: dict[str, Any] = {"shuffle": shuffle, "optional": optional, "meet": meet}
+        options: dict[str, Any] = {"shuffle": shuffle, "optional": optional, "numbered": numbered}
         for x, y in batches.examples(data, batch_size, self.schema, **options):
-            x, size = self._checked(x, rows), len(x)
+            x, size = self._checked(x, rows, listed), len(x)
             labelled.add(batches.given(y) is not None)
             if len(labelled) > 1:
                 raise ValueError("Only some batches have targets: give them to all, or to none.")
@@ -123,8 +125,11 @@ class NetworkReader(NamedTuple):
         most = 1 if self.schema.one_row else max(1, room)
         return iter([x]) if 0 < len(x) <= most else nested.split(x, most)
 
-    def _checked(self, x: Inputs, offset: int) -> Inputs:
-        """Inspect the networks on the first batch, and hold later ones to what they can take."""
+    def _checked(self, x: Inputs, offset: int, listed: list[str] | None = None) -> Inputs:
+        """Inspect the networks on the first batch, and hold later ones to what they can take.
+
+        `listed` are the classes that the batch's data set names.
+        """
         if isinstance(x, Nested) and not self.networks:
             raise TypeError(
                 "A GP without a network takes one tensor of inputs: join them with torch.cat."
@@ -135,16 +140,13 @@ class NetworkReader(NamedTuple):
                 self._require_possible(x, name, shape)
         x = self.cast(x)
         if not known:
-            self._meet(x)
+            self._meet(x, listed)
         for name, tensor in nested.named(x).items():
             if tensor.is_floating_point() and not (
                 surely_finite(tensor) or nested.is_flags(name, tensor)
             ):
-                values = (
-                    tensor.nan_to_num(0, torch.inf, -torch.inf)
-                    if name in self.schema.gaps
-                    else tensor
-                )
+                filled = self._takes_gaps(x, name)
+                values = tensor.nan_to_num(0, torch.inf, -torch.inf) if filled else tensor
                 batches.require_finite(values, "inputs" if name == nested.FIRST else name, offset)
         if not (self.schema.rows_compared or self.schema.one_row) and len(x) > 1:
             for network in self.networks:
@@ -152,7 +154,21 @@ class NetworkReader(NamedTuple):
             self.schema.rows_compared = True
         return x
 
-    def _meet(self, x: Inputs) -> None:
+    def _takes_gaps(self, x: Inputs, name: str) -> bool:
+        """Whether the networks fill in this input's NaN. Each cell is tried once."""
+        gaps = nested.named(x)[name].isnan().reshape(len(x), -1).cpu()
+        key = name, gaps.shape[1]
+        filled = self.schema.filled.get(key, torch.zeros_like(gaps[0]))
+        untried = (gaps & ~filled).any(dim=1)
+        if untried.any():
+            pieces = list(self._pieces(x[untried]))
+            trials = (fills_gaps(network, rows) for network in self.networks for rows in pieces)
+            if not (self.networks and all(trials)):
+                return False
+            self.schema.filled[key] = filled | gaps.any(dim=0)
+        return True
+
+    def _meet(self, x: Inputs, listed: list[str] | None) -> None:
         schema = self.schema
         for traced in (trace(network, x) for network in self.networks):
             if schema.family.HAS_LOGITS:
@@ -164,8 +180,8 @@ class NetworkReader(NamedTuple):
                 )
             schema.outputs = size
             self.inspect(traced)
-        gaps = [set(inputs_with_gaps(network, x)) for network in self.networks]
-        schema.gaps = sorted(set.intersection(*gaps)) if gaps else []
+        if schema.classes is None and self.networks:
+            schema.classes = classes.of_logits(self.networks[0], schema.class_count, listed)
         if isinstance(x, Nested) and x.args:
             schema.whole_dict = isinstance(x.args[0], dict)
             schema.positions = len(x.args[0] if isinstance(x.args[0], tuple) else x.args)

@@ -30,7 +30,16 @@ _WHOLE = ("bool", "uint8", "int8", "int16", "int32", "int64")  # torch's types
 def upgraded(name: str, state: State, version: int, networks: Sequence[nn.Module]) -> State:
     """The state of a model of the class `name` on these networks, as the current version has it."""
     state = _from_1(name, state) if version < 2 else state
-    return _from_2(name, state, networks) if version < 3 else state
+    state = _from_2(name, state, networks) if version < 3 else state
+    return _without_gaps(state)
+
+
+def _without_gaps(state: State) -> State:
+    """Release 0.2 noted which inputs may hold NaN. That is now tried on the rows that have some."""
+    state.get("schema", {}).pop("gaps", None)
+    for _, _, view in state.get("taps", ()):
+        del view[8:]
+    return state
 
 
 def _from_1(name: str, state: State) -> State:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgpr._core.arguments import count, probability
-from rgpr._core.precision import single
+from rgpr._core.precision import sent, single
 from rgpr._passes.network import coins
 from rgpr._passes.network.frozen import require_module
 from rgpr._passes.network.running import call
@@ -128,5 +128,5 @@ def elbo(network: nn.Module, x: Tensor, labels: Tensor, total: int, samples: int
     total, samples = count("total", total, minimum=len(x)), count("samples", samples)
     logits = class_logits(single(torch.cat([call(network, x) for _ in range(samples)])))
     labels = class_labels(labels, logits.shape[1]).repeat(samples)
-    labels = labels.to(logits.device, non_blocking=labels.is_cpu)
+    labels = sent(labels, logits.device)
     return -total * functional.cross_entropy(logits, labels) - kl_divergence(network)

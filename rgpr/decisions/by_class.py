@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rgpr._core import wild
+from rgpr._core.rare import FEWEST
 from rgpr.decisions import ranks
 
 REJECTED = 0.05  # the usual level of a p-value
@@ -96,7 +97,8 @@ def strange_groups(p_values: Tensor, classes: Tensor, owners: Tensor, size: int)
         rejected = ((p_values[rows] <= REJECTED) / counts[owners[rows]]).sum().item()
         inputs = int(counts.count_nonzero())
         chance = bdtrc(round(rejected) - 1, inputs, REJECTED)
-        if rejected > max(_TOO_OFTEN * inputs, 2) and chance < REJECTED / len(names):
+        too_often = rejected > max(_TOO_OFTEN * inputs, 2) and chance < REJECTED / len(names)
+        if too_often and inputs >= FEWEST:  # since the group's centre is stored
             found.append(rows)
     return found
 

@@ -7,6 +7,7 @@ import numbers
 from collections.abc import Mapping
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from rgpr._core.constants import Constants
@@ -33,6 +34,21 @@ class Conformal(Constants):
         """With nothing else."""
         names = ("novelty", "p_values")
         return type(self)({n: t for n, t in self.items() if n in names or n.startswith("group")})
+
+    def anonymous(self) -> Self:
+        """The same decisions, with nothing left that tells where a row stood in its data."""
+        found: dict[str, Tensor] = {}
+        if "nonconformity" in self:
+            scores = self["nonconformity"].reshape(len(self["owners"]), -1)[:, 0]
+            order = _by_score(scores, self["classes"])
+            numbers: dict[int, int] = {}  # of the inputs, in the order of their scores
+            owners = [
+                numbers.setdefault(old, len(numbers)) for old in self["owners"][order].tolist()
+            ]
+            found |= {"classes": self["classes"][order], "owners": torch.tensor(owners)}
+        if "mistakes" in self:
+            found["mistakes"] = self["mistakes"][_by_score(self["confidence"], self["mistakes"])]
+        return self.replaced(**found)
 
     def p_values(self, novelty: Tensor, logits: Tensor) -> Tensor:
         """The share of the held-out inputs, and the new one itself, that are at least as novel.
@@ -98,6 +114,12 @@ def of_nonconformity(scores: Tensor, classes: Tensor, owners: Tensor) -> dict[st
 def of_novelty(novelty: Tensor, owners: Tensor) -> dict[str, Tensor]:
     """The tensors for the common p-value."""
     return dict(zip(("novelty", "p_values"), ranks.table(novelty, owners), strict=True))
+
+
+def _by_score(scores: Tensor, labels: Tensor) -> Tensor:
+    """An order in which tied scores go by their labels, and not by their rows."""
+    order = labels.long().argsort(stable=True)
+    return order[scores[order].argsort(stable=True)]
 
 
 def _share(name: str, value: object, example: float) -> float:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from rgpr._core.rare import FEWEST
 from rgpr._passes.data.seen import first_copies
 
-FEWEST, _MOST = 4, 8  # distinct rows behind each point
+_MOST = 8  # distinct rows behind each point
 
 
 def groups(points: Tensor, number: int) -> Tensor:
     """Up to `number` groups of neighbours, whose means can serve as inducing points.
 
-    No row is in two groups, so the means cannot be solved for the rows.
+    No row is in two groups, so the means cannot be solved for the rows. Nor are so few left
+    over that the mean of all rows would give those away.
 
     Args:
         points: In random order, (n, d).
@@ -28,13 +30,15 @@ def groups(points: Tensor, number: int) -> Tensor:
             f"An inducing point is the mean of at least {FEWEST} distinct rows, and these data "
             f"have {len(free)}: pass more."
         )
-    size = min(max(len(free) // number, FEWEST), _MOST)
+    size = min(max((len(free) - FEWEST) // number, FEWEST), _MOST)
+    if len(free) < size + FEWEST:
+        return free[None]
     distances, taken = (
         torch.cdist(points[free], points[free]),
         torch.zeros(len(free), dtype=torch.bool),
     )
     found = []
-    for _ in range(min(number, len(free) // size)):
+    for _ in range(min(number, (len(free) - FEWEST) // size)):
         first = taken.byte().argmin()
         nearest = distances[first].masked_fill(taken, torch.inf).topk(size, largest=False).indices
         taken[nearest] = True

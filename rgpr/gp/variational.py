@@ -14,12 +14,12 @@ from torch.nn import functional
 from rgpr._core.arguments import count
 from rgpr._core.constants import ExactConstants
 from rgpr._core.precision import MODE, double_device
+from rgpr._core.rare import FEWEST
 from rgpr._passes.data import batches
 from rgpr._passes.data.nested import Inputs
 from rgpr._passes.network import training
 from rgpr._passes.network.copies import duplicate
 from rgpr._storage.file import Entry
-from rgpr.gp import inducing
 from rgpr.gp.layer import FrozenLayer, GPLayer
 from rgpr.likelihoods.numbers import gaussian_nll
 from rgpr.likelihoods.outputs import Gaussian, class_logits
@@ -121,13 +121,16 @@ class VariationalMethod(BaseMethod):
         vars(slim).update({} if network is None else {"network": network}, _layout={})
         return slim, network, device
 
-    def _entry(self) -> Entry:
-        """What a file stores."""
+    def _require_discreet(self) -> None:
+        super()._require_discreet()
         if self._holds_rows:
             raise ValueError(
                 f"This {type(self).__name__} is from an earlier release, whose inducing points are "
                 "training rows, and rgpr writes none to a file. Fit it again, and save that."
             )
+
+    def _entry(self) -> Entry:
+        """What a file stores."""
         entry = super()._entry()
         entry["state"]["parts"] = dict(self._parts.state_dict())
         return entry
@@ -199,7 +202,7 @@ class VariationalMethod(BaseMethod):
     ) -> tuple[int, list[Tensor], Tensor]:
         """Count the rows, and keep those with the smallest random keys."""
         rows, kept = 0, None
-        wanted = max(_SAMPLED_ROWS, inducing.FEWEST * getattr(self, "inducing_points", 0))
+        wanted = max(_SAMPLED_ROWS, FEWEST * (1 + getattr(self, "inducing_points", 0)))
         for x, y in self.examples(data):
             new = (torch.rand(len(x), generator=generator), y, *(p.cpu() for p in self._points(x)))
             both = (

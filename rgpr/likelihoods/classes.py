@@ -15,6 +15,7 @@ from rgpr.likelihoods.likelihood import Likelihood
 from rgpr.likelihoods.outputs import Outputs, Samples, class_logits
 
 _DRAWS, _AT_ONCE = 1000, 25  # for the mutual information
+_BAD_LUCK = 1e-3  # the risk of refusing the labels for a network that merely guesses
 
 
 class Classes(Likelihood):
@@ -26,6 +27,21 @@ class Classes(Likelihood):
     def targets(self, values: Tensor, outputs: int | None, offset: int) -> Tensor:
         """As (n,) integers."""
         return class_labels(values.cpu(), outputs and max(2, outputs), offset)
+
+    def check_labels(self, outputs: Tensor, targets: Tensor, inputs: int) -> None:
+        """A weak network is at least as good as chance. Far below that, the labels are mixed up."""
+        from scipy.special import bdtr
+
+        size, predicted = class_logits(outputs).shape[1], self.predicted(outputs).cpu()
+        guessed, true = (each.bincount(minlength=size) / len(each) for each in (predicted, targets))
+        chance = max(1 / size, (guessed @ true).item())
+        right = (predicted == targets).double().mean().item()
+        if right < chance / 2 and bdtr(round(right * inputs), inputs, min(chance, 1)) < _BAD_LUCK:
+            raise ValueError(
+                f"The network is right on {right:.1%} of these rows, far worse than the "
+                f"{chance:.1%} of chance, so their labels are not numbered as its logits are. "
+                "Renumber them, or give them as names, with classes= of rgpr.fit in logit order."
+            )
 
     def predicted(self, outputs: Tensor) -> Tensor:
         """The largest logit decides."""

@@ -38,6 +38,9 @@ class Likelihood:
         """Whether an array of this shape could hold them. By default, one number for each row."""
         return tuple(shape[1:]) in ((), (1,))
 
+    def check_labels(self, outputs: Tensor, targets: Tensor, inputs: int) -> None:
+        """Refuse held-out labels that cannot be the network's. They come from so many `inputs`."""
+
     # Predicting
 
     def predicted(self, outputs: Tensor) -> Tensor | None:

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from rgpr._core import wild
-from rgpr._core.arguments import warn
 from rgpr.likelihoods import noise
 from rgpr.likelihoods.likelihood import Likelihood
-from rgpr.likelihoods.outputs import Outputs, class_logits, log_probit
+from rgpr.likelihoods.outputs import Outputs, log_probit
 
 _TEMPERATURE_PRIOR = 0.5  # the standard deviation of its logarithm
 _WIDEST = math.log(1e6)  # the largest size of that logarithm
@@ -83,16 +82,9 @@ class Cached:
         return math.exp(min(max(best.x - _OFFSET, -_WIDEST), _WIDEST)), float(best.fun)
 
     def check_labels(self) -> None:
-        """Warn if the true classes get lower logits than the others do, beyond what chance does."""
-        if self.targets is None or not self.family.HAS_CLASSES:
-            return
-        logits = class_logits(self.means.mean(dim=0))
-        lead = logits.gather(1, self.targets[:, None])[:, 0] - logits.mean(dim=1)
-        if len(lead) > 1 and lead.mean() < -3 * lead.std() / len(lead) ** 0.5:
-            warn(
-                "The network does worse than chance on the validation rows. Are their labels "
-                "numbered as in training?"
-            )
+        """Refuse labels that cannot be those that the network was trained on."""
+        if self.targets is not None:
+            self.family.check_labels(self.means.mean(dim=0), self.targets, len(self.targets))
 
     def log_probs(self, residual: Tensor | None = None) -> Tensor:
         """Log class probabilities, (n, classes), given a residual variance (n, 1)."""

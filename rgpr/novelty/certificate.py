@@ -33,7 +33,7 @@ def distances(term: Radial, reader: NetworkReader, data: batches.Data) -> Tensor
 
     _require_input(term, "distance()")
     fences, found = [each for each in term.sources[FENCE] if each.tap.site is None], []
-    for batch in batches.inputs(data, schema=reader.schema, predicting=True):
+    for batch, _ in batches.to_predict(data, batches.BATCH_SIZE, reader.schema):
         for x in reader.accepted([batch]) if len(batch) else [batch]:
             inputs = term.reader.inputs(nested.mapped(x, exact))
             taps = {term.plan.taps[index].name: term.keep(index, h) for index, h in inputs}

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rgpr._core.precision import eigen
+from rgpr._core.rare import FEWEST, without_products
 from rgpr._passes.data.seen import first_copies
 from rgpr._passes.record import Pass
 from rgpr._passes.taps.plan import Tap
@@ -21,7 +22,7 @@ from rgpr.novelty.detector import DISTANCE, Detector, Place
 from rgpr.statistics.sample import RowSample
 
 _KEPT = 4096  # rows that are clustered
-_CENTRES, _FEWEST = 256, 4  # the most clusters, and the fewest distinct rows in each
+_CENTRES = 256  # the most clusters
 _WIDEST = 4096  # features; of more, every second or third is read
 _ROUNDS = 10  # of k-means
 
@@ -53,7 +54,8 @@ class Neighbourhood(Detector):
         rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:_KEPT]]
         centres, members = _clusters(rows)
         rest = rows - centres[members]
-        values, vectors = eigen(rest.T @ rest / len(rest))
+        rare = rows.count_nonzero(dim=0) < FEWEST
+        values, vectors = eigen(without_products(rest.T @ rest / len(rest), rare))
         whitening = vectors * (values + (values.mean().item() or 1.0)).rsqrt()
         centres = centres @ whitening
         self.store(whitening=whitening, centres=centres.T, squares=centres.square().sum(dim=1))
@@ -80,14 +82,14 @@ def _clusters(rows: Tensor) -> tuple[Tensor, Tensor]:
             0, members, rows
         ) / sizes, members
 
-    centres = rows[: max(1, min(_CENTRES, len(rows) // _FEWEST))]
+    centres = rows[: max(1, min(_CENTRES, len(rows) // FEWEST))]
     for _ in range(_ROUNDS):
         centres, members = means(torch.cdist(rows, centres).argmin(dim=1))
     distances = torch.cdist(rows, centres)
     while True:
         sizes = members.bincount(minlength=len(centres)).double()
         smallest = sizes.where(sizes > 0, torch.inf).argmin()
-        if sizes[smallest] >= min(_FEWEST, len(rows)):
+        if sizes[smallest] >= min(FEWEST, len(rows)):
             return means(members)
         distances[:, (sizes == 0).index_fill(0, smallest, True)] = torch.inf
         members = members.where(members != smallest, distances.argmin(dim=1))

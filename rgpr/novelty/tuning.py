@@ -19,6 +19,7 @@ from rgpr.statistics.term import Tapped
 _FENCE = 1e6  # a classifier's σ_f²
 _STRAIGHT = 1e6  # an s so large that s·asinh(u/s) is u
 _LATER = 4.0  # units of z, for each unit of the mean 1 − confidence
+_HANDFUL = 5  # tuning rows, which allow a classifier a σ² of 1 at most
 _SHARE = 0.05  # of a classifier's NLL, that σ² may cost at most
 
 
@@ -70,9 +71,13 @@ def scales(
 def variance(inliers: Tapped, fenced: Tensor, whole: Tensor, tolerance: float | None) -> float:
     """σ², given the residuals at σ² = 0 and 1. Without a tolerance it is as small as "auto"."""
     outputs, kernel = inliers.outputs, (whole - fenced).clamp(min=0) * inliers.shares
-    if tolerance is not None:
-        return _largest_variance(outputs, fenced * inliers.shares, kernel, tolerance)
-    return outputs.family.slight(outputs.variance) / max(kernel.mean().item(), 0.1)
+    if tolerance is None:
+        return outputs.family.slight(outputs.variance) / max(kernel.mean().item(), 0.1)
+    largest = _largest_variance(outputs, fenced * inliers.shares, kernel, tolerance)
+    if outputs.family.HAS_NOISE:
+        return largest
+    # A handful of rows may all be central by chance, and would then allow any σ².
+    return min(largest, (len(kernel) / _HANDFUL) ** 2)
 
 
 def _largest_variance(outputs: Cached, fenced: Tensor, kernel: Tensor, tolerance: float) -> float:

@@ -46,7 +46,7 @@ class Run:
         texts = [value for value in parameters.values() if isinstance(value, str | Path)]
         files = own_files.of_run(notebook, parameters, self.path.parent)
         own_files.require_replaceable(files, texts)
-        own_files.set_aside(files, self.path.parent, notebook)
+        own_files.supersede(notebook, files, self.path.parent)
         self.path.parent.mkdir(parents=True, exist_ok=True)  # fails now, not after hours
         parameters = {"profile": profile, "seed": seed, "device": device, **parameters}
         versions = {"rgpr": rgpr.__version__, "python": platform.python_version()}

@@ -11,16 +11,17 @@ from typing import Any
 from rgpr._core.arguments import count, positive
 from rgpr.paper import profiles
 from rgpr.paper.data import datasets
-from rgpr.paper.experiments import environment, parameters
+from rgpr.paper.experiments import environment, mistakes, parameters
 from rgpr.paper.methods import bases, poster
 from rgpr.paper.networks import given
 
-FOLDERS = ("folder", "outliers", "weights")  # the parameters that name one
+_FOLDERS = ("folder", "outliers", "weights")  # the parameters that name one
 _FILES = ("csv", "predict")
 
 
 def checked(notebook: str, variables: Mapping[str, Any]) -> dict[str, Any]:
     """The values that a running notebook's `variables` give its parameters, if they are valid."""
+    mistakes.show_plainly()
     (path,) = environment.NOTEBOOKS.glob(f"[0-9][0-9]_{notebook}.ipynb")
     known = parameters.declared(json.loads(path.read_bytes())["cells"])
     values = {name: parameter.check(variables[name]) for name, parameter in known.items()}
@@ -57,7 +58,7 @@ def check(notebook: str, values: Mapping[str, Any], *, here: bool) -> None:
         bases.chosen(values.get("methods", "all"), source)
     if here:
         environment.available_device(values.get("device", "auto"))
-        for name in (*FOLDERS, *_FILES):
+        for name in (*_FOLDERS, *_FILES):
             if values.get(name) and not Path(values[name]).expanduser().exists():
                 raise ValueError(f"{name} is {values[name]!r}, which does not exist.")
 
@@ -66,14 +67,15 @@ def check_files(notebook: str, values: Mapping[str, Any]) -> None:
     """Refuse a mistake in the user's tables, which the notebook would find once it reads them."""
     if notebook == "uci_regression" and values["csv"]:
         paths = [Path(values[name]).expanduser().resolve() for name in _FILES if values[name]]
-        _read_tables(values["target"], *((path, path.stat().st_mtime_ns) for path in paths))
+        files = [(path, path.stat().st_mtime_ns) for path in paths]
+        _read_tables(values["target"], values["encoding"], *files)
 
 
 @functools.cache  # a sweep asks for each of its jobs
-def _read_tables(target: str, *files: tuple[Path, int]) -> None:
+def _read_tables(target: str, encoding: str, *files: tuple[Path, int]) -> None:
     from rgpr.paper.data.table.dataset import OwnTable
 
-    table = OwnTable(files[0][0], target)
+    table = OwnTable(files[0][0], target, encoding)
     datasets.held_out_sizes(len(table.values), f"usable rows in {table.title}")
     for path, _ in files[1:]:
         table.new_rows(path)

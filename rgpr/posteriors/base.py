@@ -326,7 +326,7 @@ class BaseMethod(Model):
     def _entry(self) -> Entry:
         entry, schema = super()._entry(), vars(self._schema)
         entry["state"]["schema"] = {
-            k: schema[k] for k in schema if k not in ("signature", "family")
+            k: schema[k] for k in schema if k not in ("signature", "family", "filled")
         }
         return entry
 

@@ -46,7 +46,7 @@ class OnePassMethod(BaseMethod):
     def _tune_with_bias(self, held_out: Pass) -> None:
         """Fit a bias for each class if these rows clearly show one, and then tune."""
         if self._family.HAS_LOGITS and held_out.targets is not None:
-            (cached := self._cached(held_out)).check_labels()
+            cached = self._cached(held_out)
             inputs = len(held_out.known_owners.unique())
             if (bias := class_bias(cached.without_wild(), inputs)) is not None:
                 self._bias = Constants({"bias": bias})

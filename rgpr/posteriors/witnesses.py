@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rgpr._passes.data import nested
 from rgpr._passes.data.nested import Inputs
-from rgpr._passes.data.seen import Seen
+from rgpr._passes.data.seen import Seen, checksums
 from rgpr.posteriors.overfitting import Sample
 
 _ROWS = 128
@@ -36,7 +36,7 @@ class Witnesses:
         """Pass the examples on."""
         for x, y in examples:
             if not self._complete:
-                self.seen.note(x)
+                self.seen.note(checksums(x))
                 if sum(len(kept) for _, kept in self.first) < _ROWS:
                     self.first.append((nested.cloned(x), y.clone()))
                 if y.is_floating_point():

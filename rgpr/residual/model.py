@@ -154,7 +154,7 @@ class RGPR(Model):
             plan = choose_taps(base.mean_network, first[0], self._given_layers, base._schema)
             term = _TERMS[self.taps](plan, self._family)
             variances = None if isinstance(given, str) else term.spelt_out(given)
-            screened = screened_inputs(chain([first.pop()], inputs), plan, rows)
+            screened = screened_inputs(chain([first.pop()], inputs), term.reader, rows)
             for seen in Pass.in_blocks(draft._read_alone(term, term.observe, x) for x in screened):
                 base._reader.finite(seen.outputs)
                 term.update(seen)
@@ -223,7 +223,9 @@ class RGPR(Model):
                 again = (x for x, _ in reader.examples(validation))
                 inputs = reader.inputs(outliers) if maker is None else maker.like(again, seed)
                 far = self._joined((self._measured(x, seed) for x in inputs), None)
-            draft._tune_on(self._joined(parts, torch.cat(targets)), far, goal)
+            inliers = self._joined(parts, torch.cat(targets))
+            inliers.outputs.check_labels()
+            draft._tune_on(inliers, far, goal)
         return self
 
     def distance(self, x: batches.Data) -> Tensor:
@@ -358,7 +360,7 @@ class RGPR(Model):
         term, finite = self._term, self._reader.finite
 
         def inputs() -> Iterator[Inputs]:
-            return screened_inputs(self._reader.inputs(data), term.plan, Seen())
+            return screened_inputs(self._reader.inputs(data), term.reader, Seen())
 
         def alone(x: Inputs) -> Tensor:
             return result(term.measure(self._read_alone(term, term.keep, x)))
@@ -415,6 +417,10 @@ class RGPR(Model):
 
     def _training_rows(self) -> list[Seen]:
         return [*super()._training_rows(), *self.base._training_rows()]
+
+    def _require_discreet(self) -> None:
+        super()._require_discreet()
+        self.base._require_discreet()
 
     def _settings(self) -> object:
         return super()._settings(), self.variance, self.base._settings()

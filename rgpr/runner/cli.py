@@ -12,7 +12,16 @@ from rgpr._core.arguments import positive
 from rgpr._core.extras import require
 from rgpr.runner.notebooks import catalogue
 
-_NEEDED = ("papermill", "nbconvert", "latex2mathml", "seaborn", "distributed", "docstring_parser")
+_NEEDED = (
+    "papermill",
+    "nbconvert",
+    "latex2mathml",
+    "seaborn",
+    "distributed",
+    "docstring_parser",
+    "chardet",
+    "cryptography",
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -133,14 +142,17 @@ def _pretrain(options: argparse.Namespace) -> bool:
 
 
 def _run(options: argparse.Namespace) -> bool:
-    from rgpr.runner.notebooks.execution import attempt, summary
+    from rgpr.runner.notebooks.execution import attempt
+    from rgpr.runner.notebooks.messages import show_warnings, summary
 
     notebook = catalogue.find(options.notebook)
     parameters = notebook.parse(dict(options.parameter))
     if options.out and "out" in parameters:
         raise ValueError("--out and -p out both name the folder: give one of them.")
     out = options.out or _path(parameters.get("out", "runs"))
-    if succeeded := attempt(notebook, parameters, out):
+    succeeded = attempt(notebook, parameters, out)
+    show_warnings([out / notebook.path.name])
+    if succeeded:
         print(summary(out / notebook.path.name), end="", file=sys.stderr)
         print(out / notebook.path.name)
     return succeeded

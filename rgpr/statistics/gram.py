@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from rgpr._core.precision import double, eigen, working
+from rgpr._core.rare import without_products
 
 EXACT, _LEADING = 1024, 768
 _LARGE = 2**19  # numbers, from which a fitted matrix is kept in float32
@@ -57,13 +58,20 @@ class Gram:
             self._products += double(rows.T @ (rows @ self._probes))
             self._trace += double(rows.square().sum(dim=1)).sum()
 
-    def decomposed(self, rows: float, units: Tensor | None, less: Tensor | None = None) -> Eigen:
+    def decomposed(
+        self,
+        rows: float,
+        units: Tensor | None,
+        less: Tensor | None = None,
+        rare: Tensor | None = None,
+    ) -> Eigen:
         """Of the mean of xxᵀ.
 
         Args:
             rows: Their number.
             units: Of each column, if there are few.
             less: Rows, (n, d), whose own sum of xxᵀ is first taken away.
+            rare: The columns whose products with the others would give rows away.
         """
         assert self._products is not None
         products, size = self._products.cpu(), len(self._products)
@@ -72,11 +80,14 @@ class Gram:
         products = (products - less.T @ (less if probes is None else less @ probes)) / rows
         if not products.isfinite().all():  # the caller refuses that
             return Eigen(products[0], products, products[0, :0])
+        rare = torch.zeros(size, dtype=torch.bool) if rare is None else rare
         if probes is None:
+            products = without_products(products, rare)
             values, vectors = eigen(products if units is None else products / units.outer(units))
             return Eigen(values, vectors, values[:0])
         core, basis = eigen(probes.T @ products)
         root = products @ (basis * core.where(core > 1e-6 * core.max(), torch.inf).rsqrt())
+        root[rare] = 0
         values, rotation = eigen(root.T @ root)
         known = values > 1e-12 * values.max()
         values, vectors = values[known], root @ (rotation[:, known] * values[known].rsqrt())

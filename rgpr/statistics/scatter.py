@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rgpr._core.constants import Constants
 from rgpr._core.precision import eigen
+from rgpr._core.rare import FEWEST, Support, keys_of
 from rgpr._passes.record import Pass
 from rgpr.likelihoods.outputs import class_logits
 from rgpr.statistics.gram import Eigen, Gram, compact
@@ -38,6 +39,10 @@ class Scatter:
         if self._counts is None:
             self._origin, self._counts = values[0].clone(), values.new_zeros(classes)
             self._sums = values.new_zeros(classes, size)
+            self._in_class, self._in_column = Support(classes), Support(size)
+        keys = keys_of(values)
+        self._in_class.add(predicted.cpu()[:, None] == torch.arange(classes), keys)
+        self._in_column.add(values != 0, keys)
         values, predicted = values - self._origin, predicted.to(values.device)
         self._counts.index_add_(0, predicted, torch.ones_like(values[:, 0]))
         self._sums.index_add_(0, predicted, values)
@@ -48,15 +53,14 @@ class Scatter:
 
         With `overall` there is also "overall_whitening" and "overall_centres", as for one class.
         """
-        assert self._counts is not None
-        counts, sums, origin = self._counts.cpu()[:, None], self._sums.cpu(), self._origin.cpu()
-        rows, own = counts.sum().item(), counts[:, 0] >= _OWN_CENTRE
+        counts, sums, own = self._by_class()
+        rows, origin = counts.sum().item(), self._origin.cpu()
         mean = sums.sum(dim=0, keepdim=True) / rows
         units = None if units is None else units.repeat(len(origin) // len(units))
         # The sum of xxᵀ is the scatter within the classes, plus that between them and the mean's.
         between = (sums[own] / counts[own] - mean) * counts[own].sqrt()
         explained = torch.cat([between, mean * math.sqrt(rows)])
-        within = self._gram.decomposed(rows, units, explained)
+        within = self._gram.decomposed(rows, units, explained, self._in_column.rare)
         if not within.vectors.isfinite().all():
             return {"whitening": within.vectors}  # which the caller refuses
         root = self._root(within, rows, units)
@@ -71,6 +75,22 @@ class Scatter:
             )
             found |= {"overall_centres": (mean + origin) @ root, "overall_whitening": root}
         return {name: compact(tensor) for name, tensor in found.items()}
+
+    def _by_class(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each class's count (classes, 1) and sum, and whether it gets a centre of its own.
+
+        The sum of all rows less those of these classes is the sum of the other rows. So if those
+        are very few, they join the largest class.
+        """
+        assert self._counts is not None
+        counts, sums = self._counts.cpu()[:, None].clone(), self._sums.cpu().clone()
+        own = (counts[:, 0] >= _OWN_CENTRE) & ~self._in_class.rare
+        if own.any() and self._in_class.counts[~own].sum() < FEWEST:
+            largest = (counts[:, 0] * own).argmax()
+            for totals in (counts, sums):
+                totals[largest] += totals[~own].sum(dim=0)
+                totals[~own] = 0
+        return counts, sums, own
 
     def _root(self, scatter: Eigen, rows: float, units: Tensor | None) -> Tensor:
         values, vectors, left_out = scatter

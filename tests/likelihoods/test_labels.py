@@ -126,7 +126,7 @@ def test_targets_may_be_names_which_are_saved_and_shown(kind, tmp_path):
 
 def test_names_come_from_the_data_set_if_it_has_one_for_each_class():
     data = TensorDataset(*cases.data())
-    for data.classes, expected in ((NAMES, NAMES), (NAMES[:2], None)):
+    for data.classes, expected in ((NAMES, NAMES), ([*NAMES, "unused"], None)):
         loader = DataLoader(Subset(data, range(90)), 16)
         assert rgpr.fit(cases.network(), validation=loader).classes == expected
     with pytest.raises(ValueError, match="needs 3 distinct names"):

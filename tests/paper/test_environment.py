@@ -11,14 +11,14 @@ def test_an_absent_device_is_refused():
             environment.choose_device(name)
 
 
-def test_a_card_that_torch_counts_but_cannot_use_is_passed_over(monkeypatch, capsys):
+def test_a_card_that_torch_counts_but_cannot_use_is_passed_over(monkeypatch):
     def ones(*shape, device):
         raise RuntimeError("The NVIDIA driver on your system is too old.\nMore text.")
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch, "ones", ones)
-    assert environment.choose_device("auto") == torch.device("cpu")
-    assert "using the CPU, since cuda does not work: The NVIDIA" in capsys.readouterr().err
+    with pytest.warns(UserWarning, match="using the CPU, since cuda does not work: The NVIDIA"):
+        assert environment.choose_device("auto") == torch.device("cpu")
     with pytest.raises(ValueError, match="too old. Update the driver.*device cpu"):
         environment.choose_device("cuda")
 

@@ -98,8 +98,22 @@ def test_a_wrong_function_is_explained(function, message):
         given.network(given.Given("own", function), data, torch.device("cpu"))
 
 
-def test_a_sweep_notices_that_the_file_has_changed(models):
-    entries = [(notebooks()["far_away"], {"own_network": ["models.py:load"]})]
-    (before,) = grid.jobs(entries, here=True)
-    models.write_text(f"{MODELS}\n# edited")
-    assert grid.jobs(entries, here=True)[0].inputs != before.inputs
+def test_a_sweep_notices_that_the_file_or_the_weights_have_changed(models):
+    def inputs(code, bias):
+        models.write_text(code)
+        models.with_name("bias.txt").write_text(bias)
+        (job,) = grid.jobs(
+            [(notebooks()["far_away"], {"own_network": ["models.py:load"]})], here=True
+        )
+        return job.inputs["own_network"]
+
+    code = """import torch
+def load():
+    print("loading", end="")
+    network = torch.nn.Linear(784, 10)
+    network.bias.data[0] = float(open("bias.txt").read())
+    return network"""
+    first = inputs(code, "0.25")
+    assert inputs(code, "0.250") == first
+    assert inputs(code, "0.75") != first
+    assert inputs(f"{code}  # edited", "0.25") != first

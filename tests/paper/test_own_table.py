@@ -181,7 +181,7 @@ def test_an_empty_cell_keeps_a_usable_interval_and_an_absurd_one_widens_it(
     data, new = own.split(seed), own.new_rows(tmp_path / "b.csv")
     network = recipes.trained(profiles.table_recipe(seed), data, torch.device("cpu"))
     model = rgpr.fit(network, data.train, data.validation, "regression", seed=seed)
-    found = forecast.table(own, new, model.predict(new.inputs))
+    found = forecast.table(own, new, model, data)
     usual, empty, absurd = found.upper_95 - found.lower_95
     assert empty < 10 * usual < absurd
 

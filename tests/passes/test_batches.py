@@ -108,7 +108,6 @@ def test_large_finite_values_are_not_taken_for_infinite_ones():
         ((torch.ones(3, 2), torch.ones(2)), "one target per row"),
         ([(torch.ones(3), 1)], "single examples in a Dataset"),
         ({"a": torch.ones(3), "b": torch.ones(3)}, "which of the keys"),
-        ((torch.ones(2, 2), ["cat", "dog"]), "neither a number nor a known class"),
         ([(torch.ones(3, 2), torch.ones(3), torch.ones(3))], "several arrays that could be its"),
         ("train.csv", "must be a DataLoader"),
         (None, "must be a DataLoader"),

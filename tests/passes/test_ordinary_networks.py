@@ -22,7 +22,10 @@ def test_a_masked_class_gets_nothing_and_the_others_keep_their_probabilities(fil
     model = rgpr.fit(net, train, validation)
     found = model.predict(x)
     assert found.probs[x[:, 3] > 1, 2].max() < 1e-4
-    assert (found.probs - (net(x) / model.base.temperature).softmax(1)).abs().mean() < 0.01
+    tempered = (net(x).detach().double() / model.base.temperature).softmax(1)
+    torch.testing.assert_close(model.base.predict(x).probs, tempered, rtol=0, atol=1e-5)
+    divergence = (tempered.xlogy(tempered) - tempered.xlogy(found.probs)).sum(dim=1).mean()
+    assert divergence < 0.01  # what the residual may cost
     assert 0.01 < (found.p_value <= 0.05).double().mean() < 0.1
 
 

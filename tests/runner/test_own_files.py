@@ -105,3 +105,19 @@ def test_each_parameters_cell_gets_its_values(add):
     notebook.cells += [second, nbformat.v4.new_code_cell("assert (twice, width) == (2, 32)")]
     nbformat.write(notebook, path)
     assert main("run demo -p seed 1 -p width 32".split()) == 0
+
+
+def test_an_earlier_runs_predictions_move_with_it_and_jupyter_says_so(tmp_path, capsys):
+    def start():
+        return results.Run("uci_regression", str(tmp_path), profile="quick", device="cpu", seed=0)
+
+    predictions = tmp_path / "predictions.csv"
+    start().record("test", "method", score=1)
+    predictions.write_text("row,prediction,lower_95,upper_95,note\n")
+    start()
+    earlier = tmp_path / "superseded" / "uci_regression-1"
+    assert f"earlier run of uci_regression is now in {earlier}" in capsys.readouterr().err
+    assert {path.name for path in earlier.iterdir()} == {"uci_regression.csv", "predictions.csv"}
+    predictions.write_text("my own\n")
+    start()
+    assert predictions.read_text() == "my own\n"

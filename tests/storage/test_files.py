@@ -108,7 +108,7 @@ def test_a_file_holds_no_patch_and_no_rows_features(tmp_path):
 
 def test_a_model_that_would_give_its_rows_away_is_not_saved(tmp_path):
     model = rgpr.RGPR(cases.fitted("point")).fit(cases.data(rows=1)[0].repeat(50, 1))
-    with pytest.raises(ValueError, match="fewer than 4 distinct rows"):
+    with pytest.raises(ValueError, match="fewer than 5 distinct rows"):
         model.save(tmp_path / "model")
     older = rgpr.load(ROOT / "tests" / "saved" / "v2" / "svgp.safetensors")
     with pytest.raises(ValueError, match="earlier release.*Fit it again"):

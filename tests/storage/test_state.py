@@ -33,7 +33,7 @@ def test_columns_are_matched_by_name_also_after_loading(tmp_path):
 
 def test_labels_in_another_order_are_noticed_and_logits_of_any_size_are_scaled():
     net, (x, y) = cases.network(), cases.data(seed=1, rows=3000)
-    with pytest.warns(UserWarning, match="worse than chance.*labels"):
+    with pytest.raises(ValueError, match="worse than.*chance.*labels"):
         rgpr.TemperatureScaling(net).fit((x, (y + 1) % 3))
     usual = rgpr.TemperatureScaling(net).fit((x, y)).temperature
     with torch.no_grad():

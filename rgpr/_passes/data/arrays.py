@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-
-from rgpr._core.arguments import suggest
 
 
 def is_array(value: object) -> bool:
@@ -28,19 +27,6 @@ def is_numeric(value: Any) -> bool:
     """Whether it is meant as an array of numbers."""
     kind = getattr(getattr(value, "dtype", None), "kind", "f")
     return is_numbers(value) or (is_array(value) and kind in "biuf")
-
-
-def class_numbers(value: Any, classes: list[str] | None) -> Any:
-    """Targets that are names as their places in `classes`, and any others as they are."""
-    names = np.asarray(value, dtype=object)
-    if not names.size or not all(isinstance(name, str) for name in names.flat):
-        return value
-    numbers = {name: number for number, name in enumerate(classes or ())}
-    if unknown := [name for name in names.flat if name not in numbers]:
-        remedy = "Give each class the number of its logit, or list the names in that order as "
-        hint = suggest(unknown[0], classes) if classes else f"{remedy}classes= of rgpr.fit."
-        raise ValueError(f"The label {unknown[0]!r} is neither a number nor a known class. {hint}")
-    return np.array([numbers[name] for name in names.flat]).reshape(names.shape)
 
 
 def tensor(value: Any, what: str) -> Tensor:
@@ -84,6 +70,16 @@ def column_names(value: Any) -> list[str] | None:
     """The names of a DataFrame's columns. One that merely numbers them is read like an array."""
     labels = list(getattr(value, "columns", ()))
     return None if labels == list(range(len(labels))) else list(map(str, labels))
+
+
+def index_of(batch: Any) -> Any:
+    """The index of the first DataFrame or Series in a batch, or None if it holds neither."""
+    if hasattr(batch, "iloc"):
+        return batch.index
+    if not isinstance(batch, Mapping | tuple | list) or is_numbers(batch):
+        return None
+    indexes = map(index_of, batch.values() if isinstance(batch, Mapping) else batch)
+    return next((index for index in indexes if index is not None), None)
 
 
 def in_order(frame: Any, names: list[str], fitted: list[str]) -> Any:

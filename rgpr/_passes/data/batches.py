@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import DataLoader
 
 from rgpr._core import progress
 from rgpr._core.arguments import name_rows
 from rgpr._core.context import callers_device
 from rgpr._core.precision import surely_finite
-from rgpr._passes.data import binding, loaders, nested, rows
+from rgpr._passes.data import arrays, binding, loaders, nested, rows
 from rgpr._passes.data.arrays import is_array, is_numbers
 from rgpr._passes.data.nested import Inputs
 from rgpr._passes.data.schema import Schema
@@ -26,20 +26,22 @@ BATCH_SIZE = 128
 
 
 def inputs(
-    data: Data,
-    batch_size: int = BATCH_SIZE,
-    schema: Schema | None = None,
-    *,
-    predicting: bool = False,
+    data: Data, batch_size: int = BATCH_SIZE, schema: Schema | None = None
 ) -> Iterator[Inputs]:
-    """Yield the inputs, at most `batch_size` rows at a time.
-
-    When `predicting`, no row is dropped or moved, there may be none, and `schema` learns nothing.
-    """
-    if predicting and isinstance(data, DataLoader):
-        data = loaders.in_order(data)
-    for x, _ in _read(data, batch_size, schema or Schema(), predicting=predicting):
+    """Yield the inputs, at most `batch_size` rows at a time."""
+    for x, _, _ in _read(data, batch_size, schema or Schema()):
         yield x
+
+
+def to_predict(data: Data, batch_size: int, schema: Schema) -> Iterator[tuple[Inputs, Any]]:
+    """The same, each with its index if it was a DataFrame.
+
+    No row is dropped or moved, there may be none, and `schema` learns nothing.
+    """
+    if isinstance(data, DataLoader):
+        data = loaders.in_order(data)
+    for x, _, index in _read(data, batch_size, schema, predicting=True):
+        yield x, index
 
 
 def examples(
@@ -49,7 +51,7 @@ def examples(
     *,
     shuffle: torch.Generator | None = None,
     optional: bool = False,
-    meet: Callable[[Inputs], object] = len,
+    numbered: binding.Numbered | None = None,
 ) -> Iterator[tuple[Inputs, Tensor]]:
     """Yield (inputs, targets). `shuffle` reorders tensors and Datasets; loaders keep their own.
 
@@ -57,21 +59,13 @@ def examples(
     """
     schema = schema or Schema()
     wanted = schema.family.has_targets or not optional
-    for x, y in _read(data, batch_size, schema, wanted, optional, shuffle, meet):
+    for x, y, _ in _read(data, batch_size, schema, wanted, optional, shuffle, numbered):
         yield x, torch.empty(len(x), 0) if y is None else y
 
 
 def given(targets: Tensor) -> Tensor | None:
     """None for the tensor that stands for missing targets."""
     return None if targets.shape[1:] == (0,) else targets
-
-
-def class_names(data: Data) -> list[str] | None:
-    """The `classes` of a data set, also behind a DataLoader or a Subset."""
-    while isinstance(data, DataLoader | Subset):
-        data = data.dataset
-    names = getattr(data, "classes", None)
-    return list(map(str, names)) if isinstance(names, list | tuple) else None
 
 
 def repeatable(data: Data) -> Data:
@@ -86,36 +80,39 @@ def _read(
     with_targets: bool = False,
     optional: bool = False,
     shuffle: torch.Generator | None = None,
-    meet: Callable[[Inputs], object] = len,
+    numbered: binding.Numbered | None = None,
     *,
     predicting: bool = False,
-) -> Iterator[tuple[Inputs, Tensor | None]]:
+) -> Iterator[tuple[Inputs, Tensor | None, Any]]:
+    """Yield the inputs, any targets, and when `predicting` the index of any DataFrame."""
     if not isinstance(batch_size, int) or batch_size < 1:
         raise ValueError(f"batch_size must be a positive integer, not {batch_size!r}")
     whole = _is_one_batch(data, schema, with_targets and (isinstance(data, tuple) or not optional))
     done, last = 0, None
     for batch in [data] if whole else _source(data, batch_size, schema, shuffle):
-        x, y = last = binding.bind(
+        x, y = binding.bind(
             batch,
             schema,
             with_targets=with_targets,
             remember=not predicting,
             optional=optional,
-            meet=meet,
+            numbered=numbered,
         )
+        index = arrays.index_of(batch) if predicting else None
+        last = x, y, index
         if y is not None:
             require_finite(y, "targets", done)
         x, size = x if predicting else nested.mapped(x, lambda _, t: t.detach()), len(x)
         done += size
         order = torch.randperm(size, generator=shuffle) if whole and shuffle else None
         if order is None and 0 < size <= batch_size:
-            yield x, y
+            yield x, y, index
             continue
         starts = range(0, size, batch_size)
         for start in progress.counted(starts, len(starts), "batch"):
             span = slice(start, start + batch_size)
             take = span if order is None else order[span]
-            yield x[take], None if y is None else y[take]
+            yield x[take], None if y is None else y[take], None if index is None else index[span]
     if last is None and isinstance(data, Iterator):
         raise ValueError(
             "The data are empty: this generator is already used up. "

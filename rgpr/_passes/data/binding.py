@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rgpr._passes.data import arrays, nested
+from rgpr._passes.data.classes import TARGET_KEYS
 from rgpr._passes.data.nested import Inputs, Nested
 from rgpr._passes.data.schema import Schema
 
@@ -18,7 +19,7 @@ NO_GRAPHS = (
     "one size, so that each is a row."
 )
 INPUT_KEYS = ("inputs", "input", "x", "images", "image", "img", "pixel_values", "features")
-TARGET_KEYS = ("targets", "target", "y", "labels", "label")
+Numbered = Callable[[Inputs, Any], Any]
 _LABEL_TYPES = (torch.uint8, torch.int16, torch.int32, torch.int64)
 
 
@@ -29,12 +30,11 @@ def bind(
     with_targets: bool,
     remember: bool,
     optional: bool = False,
-    meet: Callable[[Inputs], object] = len,
+    numbered: Numbered | None = None,
 ) -> tuple[Inputs, Tensor | None]:
     """The inputs and, if they are wanted, the targets, which may be missing if they are `optional`.
 
-    `remember` notes the columns of DataFrames. `meet` is shown the inputs before names are turned
-    into numbers, since the classes are known only once the network has run.
+    `remember` notes the columns of DataFrames. `numbered` turns labels into the numbers of logits.
     """
 
     def convert(value: Any, name: str) -> Any:
@@ -71,10 +71,7 @@ def bind(
         raise ValueError(
             f"The data have inputs but no targets. Pass {KINDS}; in a dict, call them 'labels'."
         )
-    if not isinstance(target, Tensor):
-        meet(x)
-        target = arrays.class_numbers(target, schema.classes)
-    y = convert(target, "targets")
+    y = convert(numbered(x, target) if numbered else target, "targets")
     if y.ndim == 0 or len(y) != len(x):
         raise ValueError(
             f"The batch has {nested.describe(x)} and targets of shape {tuple(y.shape)}, but needs "

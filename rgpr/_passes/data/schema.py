@@ -87,10 +87,12 @@ class Signature:
 
 @dataclass
 class Schema:
-    """What the data have shown so far. All fields but the first two are saved with the model."""
+    """What the data have shown so far. All fields but the first three are saved with the model."""
 
     signature: Signature = field(default_factory=Signature)
     family: Likelihood = LIKELIHOODS["classification"]
+    # By an input's name and size: the cells in which the network has filled in a NaN.
+    filled: dict[tuple[str, int], Tensor] = field(default_factory=dict)
     shapes: dict[str, list[int]] = field(default_factory=dict)  # of a row, in the first batch
     flexible: list[str] = field(default_factory=list)  # inputs whose second axis has changed
     casts: dict[str, str] = field(default_factory=dict)  # "input torch.uint8": "float" or "own"
@@ -103,7 +105,13 @@ class Schema:
     classes: list[str] | None = None
     ignore_index: int = -100  # the label of rows and positions that never count
     masks_classes: bool = False  # whether the network may rule classes out after its last layer
-    gaps: list[str] = field(default_factory=list)  # inputs in which the network takes NaN
     one_row: bool = False  # whether the network takes only one row at a time
     rows_compared: bool = False  # whether rows have been shown not to depend on their batch
     call: list[Any] | None = None  # of the first batch: `Nested`'s args and kwargs, and the types
+
+    @property
+    def class_count(self) -> int:
+        """How many classes or labels there are. One logit means two classes."""
+        if not self.family.HAS_LOGITS:
+            return 0
+        return max(self.outputs or 0, 2 if self.family.HAS_CLASSES else 1)

@@ -32,10 +32,10 @@ class Seen:
         """About how many distinct rows there were."""
         return len(self._sampled(self._counts)) * self._every
 
-    def note(self, x: Inputs) -> Tensor:
-        """Count a batch, and return for each row how often it has come so far, (n,)."""
+    def note(self, keys: Tensor) -> Tensor:
+        """Count a batch's `checksums`, and return how often each has come so far, (n,)."""
         copies = []
-        for key in _checksums(x):
+        for key in keys.tolist():
             self._counts[key] += 1
             copies.append(self._counts[key])
         if len(self._counts) > _KEPT:
@@ -53,7 +53,7 @@ class Seen:
         """
         rows = repeats = 0
         for x, y in examples:
-            keys = self._sampled(_checksums(x))
+            keys = self._sampled(checksums(x).tolist())
             rows, repeats = rows + len(keys), repeats + sum(key in self._counts for key in keys)
             yield x, y
         counts = [self._counts[key] for key in self._sampled(self._counts)]
@@ -83,11 +83,11 @@ def not_held_out(share: float) -> ValueError:
     )
 
 
-def _checksums(x: Inputs) -> list[int]:
+def checksums(x: Inputs) -> Tensor:
     """Of each row's values. Zeros at its end do not count, since padding varies with the batch."""
     keys = [0] * len(x)
     for _, tensor in sorted(nested.named(x).items()):
         rows = tensor.detach().cpu().float().reshape(len(x), -1).numpy()
         contents = (row.tobytes().rstrip(b"\0") for row in rows)
         keys = list(map(zlib.crc32, contents, keys))
-    return keys
+    return torch.tensor(keys)

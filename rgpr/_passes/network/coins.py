@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import has_torch_function
 
+from rgpr._core.precision import sent
+
 _STEPS = 1024  # a keep probability is rounded to a multiple of one over this
 
 
@@ -33,7 +35,7 @@ class Dropout(nn.Dropout):
 def mask(x: Tensor, keep: float, *, channels_last: bool) -> Tensor:
     """Factors of 0 or 1/keep for `x`. They are drawn on the CPU, and sent as one bit each."""
     kept = min(max(round(keep * _STEPS), 1), _STEPS - 1)
-    packed = _bits(x.numel(), kept).to(x.device, non_blocking=True)
+    packed = sent(_bits(x.numel(), kept), x.device)
     factors = _unpacked(kept, x.dtype, x.device).index_select(0, packed.int())
     factors = factors.view(-1)[: x.numel()]
     if channels_last:

@@ -53,18 +53,14 @@ def require_independent_rows(network: nn.Module, x: Inputs) -> None:
         )
 
 
-def inputs_with_gaps(network: nn.Module, x: Inputs) -> list[str]:
-    """The inputs whose NaN the network fills in by itself."""
+def fills_gaps(network: nn.Module, x: Inputs) -> bool:
+    """Whether the network fills in the NaN of these rows by itself.
 
-    def takes_gaps(name: str) -> bool:
-        gaps = nested.mapped(x[:2], lambda each, t: t * torch.nan if each == name else t)
-        with suppress(ValueError):
-            return not steady_outputs(network, gaps).isnan().any()
-        return False
-
-    return [
-        name for name, t in nested.named(x).items() if t.is_floating_point() and takes_gaps(name)
-    ]
+    They must be the user's own. A made-up NaN could reach an index, which on CUDA ends the process.
+    """
+    with suppress(ValueError):
+        return not steady_outputs(network, x).isnan().any()
+    return False
 
 
 class _Trial(NamedTuple):

@@ -92,7 +92,7 @@ def choose_taps(
     for name in dict.fromkeys(names):
         site, step = known[name]
         view = _input_view(network, x, name, traced) if site is None else _view(step)
-        fitted: View | None = view._replace(gaps=name in schema.gaps)
+        fitted: View | None = view
         if site is not None and site.side.startswith("picked"):
             fitted = View()
         elif name == "features" and traced.folded:

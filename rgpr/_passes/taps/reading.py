@@ -9,6 +9,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from rgpr._core.precision import working
 from rgpr._passes.data import nested, padding
 from rgpr._passes.data.nested import Inputs
 from rgpr._passes.network.frozen import placement
@@ -79,4 +80,5 @@ class TapReader:
             if name not in tensors:
                 raise ValueError(f"RGPR was fitted with the {name}, which these inputs lack.")
             values = tensors[name] if network is None else tensors[name].to(placement(network)[0])
+            values = working(values).nan_to_num(0, torch.inf, -torch.inf)  # a gap counts as 0
             yield index, Activations.of(values, self._plan.taps[index].view, real)

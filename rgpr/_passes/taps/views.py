@@ -22,7 +22,6 @@ class View(NamedTuple):
     ragged: bool = False  # whether rows differ in length, as texts do, so that no position is fixed
     each: bool = False  # whether every position is kept, for outputs that have positions too
     folded: bool = False  # whether the rows' axis holds several rows of each input in turn
-    gaps: bool = False  # whether it is an input that may hold NaN, which then counts as 0
 
 
 class Activations(NamedTuple):
@@ -38,7 +37,6 @@ class Activations(NamedTuple):
         if h.is_nested:  # torch's own TransformerEncoder strips the padding for its layers
             h = h.to_padded_tensor(0.0)
         h = working(h.movedim(view.rows, 0) if view.rows else h)
-        h = h.nan_to_num(0, torch.inf, -torch.inf) if view.gaps else h
         if real is None or not view.padded:
             return cls(h, view, None)
         length = h.shape[2 if view.channel == 1 else 1]

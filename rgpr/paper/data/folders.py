@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+import unicodedata
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +18,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset, Subset
 
+from rgpr._core import dealing
 from rgpr._core.arguments import warn
 from rgpr.paper.data import datasets, pictures, sources
 from rgpr.paper.experiments import environment
@@ -22,6 +26,7 @@ from rgpr.splitting import FEWEST_ROWS
 
 Transform = Callable[[Image.Image], Tensor]
 Images = Dataset[tuple[Tensor, int]]
+Samples = list[tuple[Path, int]]
 _NOTES = (".txt", ".md", ".csv", ".json", ".xml", ".yaml", ".db", ".ini")  # kept beside images
 _PARTS = {  # what people call the folders of a data set that is split already
     "train": "train|training",
@@ -31,12 +36,15 @@ _PARTS = {  # what people call the folders of a data set that is split already
 _UNKNOWN = "their kind is not known as an image's. Convert any images among them to PNG or JPEG"
 
 
-def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+def walk(
+    folder: Path, skipped: Callable[[Path], bool] = lambda _: False, above: tuple[Path, ...] = ()
+) -> Iterator[Path]:
     """All but hidden files, at any depth and through links, unless one leads back up."""
-    if folder.resolve() not in above:
-        for path in sorted(folder.iterdir()):
-            if not path.name.startswith("."):
-                yield from _walk(path, (*above, folder.resolve())) if path.is_dir() else [path]
+    if folder.resolve() in above or skipped(folder):
+        return
+    for path in sorted(folder.iterdir()):
+        if not path.name.startswith("."):
+            yield from walk(path, skipped, (*above, folder.resolve())) if path.is_dir() else [path]
 
 
 def _is_image(path: Path) -> bool:
@@ -47,7 +55,7 @@ def _files(folder: Path) -> list[Path]:
     """The images in a folder, with a warning about other files that might be some."""
     if not folder.is_dir():
         raise FileNotFoundError(f"There is no folder {folder}: give the path of one with images.")
-    paths = list(_walk(folder))
+    paths = list(walk(folder))
     _warn_of([p for p in paths if not _is_image(p) and p.suffix.lower() not in _NOTES], _UNKNOWN)
     return list(filter(_is_image, paths))
 
@@ -58,37 +66,49 @@ def _warn_of(skipped: list[Path], reason: str) -> None:
 
 
 class _Files(Images):
-    def __init__(self, samples: list[tuple[Path, int]], transform: Transform) -> None:
+    def __init__(self, samples: Samples, transform: Transform) -> None:
         self.samples, self.transform = samples, transform
-        self._range = pictures.value_range(path for path, _ in samples)
+        self.range = pictures.value_range(path for path, _ in samples)
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
         path, label = self.samples[index]
-        return self.transform(pictures.read(path, self._range)), label
+        return self.transform(pictures.read(path, self.range)), label
 
 
 def has_images(folder: Path) -> bool:
     """Whether there is an image file in a folder or below it."""
-    return any(map(_is_image, _walk(folder)))
+    return any(map(_is_image, walk(folder)))
 
 
 def fingerprint(folder: str | os.PathLike[str]) -> str:
     """Identifies a folder's images and their names."""
-    root, digest = Path(folder).expanduser(), hashlib.sha256()
-    for path in filter(_is_image, _walk(root)):
-        digest.update(os.fsencode(path.relative_to(root).as_posix()) + path.read_bytes())
-    return digest.hexdigest()[:16]
+    root = Path(folder).expanduser()
+    return digest(root, filter(_is_image, walk(root)))
+
+
+def digest(root: Path, paths: Iterable[Path]) -> str:
+    """A hash of these files, and of their names below `root`."""
+    found = hashlib.sha256()
+    for path in filter(Path.is_file, paths):
+        found.update(os.fsencode(path.relative_to(root).as_posix()))
+        with path.open("rb") as stream:
+            hashlib.file_digest(stream, lambda: found)
+    return found.hexdigest()[:16]
 
 
 def unlabelled(folder: str | os.PathLike[str], transform: Transform) -> _Files:
     """All images in a folder and its subfolders, with the label 0."""
+    return _Files(_unlabelled(folder), transform)
+
+
+def _unlabelled(folder: str | os.PathLike[str]) -> Samples:
     files = _files(Path(folder).expanduser())
     if not files:
         raise ValueError(f"{folder} holds no images: give a folder with JPEG or PNG files.")
-    return _Files([(path, 0) for path in files], transform)
+    return [(path, 0) for path in files]
 
 
 def labelled(
@@ -111,24 +131,19 @@ def labelled(
         raise ValueError(
             f"{folder} has no training images of {sorted(unknown)}: add or rename some."
         )
-    generator, samples = torch.Generator().manual_seed(seed), list[tuple[Path, int]]()
-    rows: dict[str, list[int]] = {}
-    for part in _PARTS:
-        places: list[float] = []  # sorted by these, any stretch has all classes in proportion
-        for name, paths in found.get(part, {}).items():
-            samples += [(path, classes.index(name)) for path in paths]
-            places += (
-                (torch.randperm(len(paths), generator=generator) + 0.5) / len(paths)
-            ).tolist()
-        rows[part] = (len(samples) - len(places) + np.argsort(places, kind="stable")).tolist()
-    own = len(rows["train"]) + len(rows["validation"])
+    parts: dict[str, Samples] = {part: [] for part in _PARTS}
+    for part, by_class in found.items():
+        for name, paths in by_class.items():
+            parts[part] += [(path, classes.index(name)) for path in paths]
+    ranks = _ranks(parts["train"], seed)
+    own = max(ranks) + 1 + len(parts["validation"])
     validation, test = datasets.held_out_sizes(own, f"images to learn from in {folder}")
-    for part, wanted in {"validation": validation, "test": test}.items():
-        enough = {"validation": FEWEST_ROWS, "test": 1}[part]
-        lacking = wanted - len(rows[part]) if len(rows[part]) < enough else 0
-        rows[part], rows["train"] = rows[part] + rows["train"][:lacking], rows["train"][lacking:]
-    images = _Files(samples, transform)
-    return classes, [Subset(images, part) for part in rows.values()]
+    test = 0 if parts["test"] else test
+    given = len(parts["validation"])
+    validation = 0 if given >= FEWEST_ROWS else validation - given
+    drawn = _dealt(parts["train"], ranks, validation, test)
+    sets = drawn[0], parts["validation"] + drawn[1], parts["test"] + drawn[2]
+    return classes, _subsets(sets, transform)
 
 
 def split(
@@ -138,11 +153,30 @@ def split(
     root = Path(folder).expanduser()
     if not root.is_dir() or any(map(has_images, filter(Path.is_dir, root.glob("[!._]*")))):
         return labelled(folder, transform, seed)
-    images = unlabelled(folder, transform)
-    validation, test = datasets.held_out_sizes(len(images), f"images to learn from in {folder}")
-    order = torch.randperm(len(images), generator=torch.Generator().manual_seed(seed))
-    parts = order.split([len(images) - validation - test, validation, test])
-    return [], [Subset(images, part.tolist()) for part in parts]
+    samples = _unlabelled(folder)
+    ranks = _ranks(samples, seed)
+    sizes = datasets.held_out_sizes(max(ranks) + 1, f"images to learn from in {folder}")
+    return [], _subsets(_dealt(samples, ranks, *sizes), transform)
+
+
+def _ranks(samples: Samples, seed: int) -> list[int]:
+    """Copies of a file, and neighbours such as the frames of a video, get ranks that are close."""
+    keys = torch.tensor([zlib.crc32(path.read_bytes()) for path, _ in samples])
+    labels = torch.tensor([label for _, label in samples])
+    return dealing.ranks(keys, labels, torch.Generator().manual_seed(seed)).tolist()
+
+
+def _dealt(samples: Samples, ranks: list[int], validation: int, test: int) -> list[Samples]:
+    """To train, to validate and to test, given how many distinct ones the last two need."""
+    sides = 2 - np.digitize(ranks, [test, test + validation])
+    return [list(itertools.compress(samples, sides == side)) for side in range(3)]
+
+
+def _subsets(sets: Sequence[Samples], transform: Transform) -> list[Images]:
+    """They are parts of one data set, so that deep images have one range of values."""
+    images = _Files([sample for each in sets for sample in each], transform)
+    ends = itertools.accumulate(map(len, sets), initial=0)
+    return [Subset(images, range(start, end)) for start, end in itertools.pairwise(ends)]
 
 
 def _parts(root: Path) -> dict[str, Path]:
@@ -171,13 +205,18 @@ def _by_class(root: Path) -> dict[str, list[Path]]:
     by_class: dict[str, list[Path]] = {}
     for path in files:
         if path.parent != root:
-            by_class.setdefault(path.relative_to(root).parts[0], []).append(path)
+            by_class.setdefault(_name(path.relative_to(root).parts[0]), []).append(path)
     if by_class:  # without any, it is a test set that has no labels, or the caller refuses it
         _warn_of([p for p in files if p.parent == root], "they lie in no class's subfolder")
     for path in sorted(root.glob("[!._]*")):
-        if path.is_dir() and path.name not in by_class:
+        if path.is_dir() and _name(path.name) not in by_class:
             warn(f"{path} holds no images, so it is not one of the classes.")
     return by_class
+
+
+def _name(folder: str) -> str:
+    """With each accent as one character, where macOS may store two."""
+    return unicodedata.normalize("NFC", folder)
 
 
 def example(profile: str) -> tuple[Path, Path, str]:

@@ -36,7 +36,7 @@ def value_range(paths: Iterable[Path]) -> tuple[float, float]:
     return low, next((white for white in whites if high <= white), high)
 
 
-def read(path: Path, deep_range: tuple[float, float]) -> Image.Image:
+def read(path: str | Path, deep_range: tuple[float, float]) -> Image.Image:
     """The picture as a viewer shows it; of an animation, its first frame."""
     with _opened(path) as stored:
         deep, image = _is_deep(stored), ImageOps.exif_transpose(stored)
@@ -69,7 +69,7 @@ def _values(image: Image.Image) -> NDArray[np.float64]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: str | Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
             yield image

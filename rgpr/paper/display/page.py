@@ -15,7 +15,7 @@ from IPython.utils.capture import capture_output
 from PIL import Image
 
 # Python's own form of a warning starts with the path of a temporary file, which holds the cell.
-warnings.formatwarning = lambda message, *_, **__: f"Note: {message}\n"
+warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
 
 
 def show(markup: str, text: str) -> None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 from pathlib import Path
 
 import torch
+
+from rgpr._core.arguments import warn
 
 PACKAGE = Path(__file__).resolve().parents[2]
 # A wheel carries the notebooks inside the package, but not the networks.
@@ -32,7 +33,7 @@ def available_device(name: str) -> torch.device:
         for kind in present:
             if not (fault := _fault(kind)):
                 return torch.device(kind)
-            print(f"rgpr: using the CPU, since {kind} does not work: {fault}", file=sys.stderr)
+            warn(f"rgpr is using the CPU, since {kind} does not work: {fault}")
         return torch.device("cpu")
     kind, _, index = name.partition(":")
     if not (index or "0").isdigit() or int(index or 0) >= (counts | {"cpu": 1}).get(kind, 0):

@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -33,7 +34,7 @@ def require_replaceable(paths: Iterable[Path], inputs: Iterable[str | Path] = ()
     for path in filter(Path.exists, paths):
         if any(map(path.samefile, read)):
             cause = "is an input of this run, which would overwrite it"
-        elif not (path.is_file() and _is_ours(path)):
+        elif not _is_ours(path):
             cause = "would be overwritten, but rgpr did not write it, or it has been edited since"
         else:
             continue
@@ -63,14 +64,21 @@ def set_aside(paths: Iterable[Path], out: Path, name: str) -> Path | None:
     return place
 
 
+def supersede(notebook: str, paths: Iterable[Path], out: Path) -> None:
+    """Move an earlier run's files out of the way, and say where they are now."""
+    if earlier := set_aside(paths, out, notebook):
+        print(f"rgpr: the earlier run of {notebook} is now in {earlier}.", file=sys.stderr)
+
+
 def of_run(notebook: str, parameters: Mapping[str, Any], out: Path) -> list[Path]:
-    """The files that a notebook of that name writes to the folder `out`."""
-    names = [f"{notebook}.csv"]
+    """The files that a notebook of that name writes to `out`, or that an earlier run left there."""
+    paths = [out / f"{notebook}.csv"]
     if notebook == "your_own_model":
-        names += ["your_own_model.safetensors", "your_own_network.safetensors"]
-    if notebook == "uci_regression" and parameters.get("predict"):
-        names += ["predictions.csv"]
-    return [out / name for name in names]
+        paths += [out / "your_own_model.safetensors", out / "your_own_network.safetensors"]
+    predictions = out / "predictions.csv"
+    if notebook == "uci_regression" and (parameters.get("predict") or _is_ours(predictions)):
+        paths.append(predictions)
+    return paths
 
 
 def sources(notebook: Mapping[str, Any]) -> str:
@@ -80,6 +88,8 @@ def sources(notebook: Mapping[str, Any]) -> str:
 
 
 def _is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
     if path.suffix == ".ipynb":
         try:
             notebook = json.loads(path.read_bytes())

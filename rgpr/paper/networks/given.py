@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import pkgutil
 import runpy
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import torch
 from torch import nn
 
 import rgpr
+from rgpr._passes.network.fingerprint import digest
 from rgpr._passes.network.frozen import moved
 from rgpr.paper.data.datasets import Splits
 from rgpr.paper.networks import public, recipes
@@ -83,3 +85,8 @@ def _called(function: str) -> nn.Module:
     if not isinstance(found := make(), nn.Module):
         raise TypeError(f"{function} returned {type(found).__name__}, not a torch.nn.Module.")
     return found
+
+
+if __name__ == "__main__":  # a sweep asks for this, to learn whether the weights have changed
+    torch.manual_seed(0)
+    print(f"\n{digest(_called(sys.argv[1]).state_dict())[:16]}")

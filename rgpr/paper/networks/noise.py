@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from rgpr._core.precision import sent
 from rgpr._passes.network import coins
 
 
@@ -19,7 +20,7 @@ def augment(x: Tensor, shift: int, flip: bool) -> Tensor:
     n, _, height, width = x.shape
     corners = torch.randint(2 * shift + 1, (2, n)) if shift else torch.zeros(2, n).long()
     mirror = torch.rand(1, n) < 0.5 if flip else torch.zeros(1, n).bool()
-    drawn = torch.cat([torch.arange(n)[None], corners, mirror]).to(x.device, non_blocking=True)
+    drawn = sent(torch.cat([torch.arange(n)[None], corners, mirror]), x.device)
     rows, top, left, mirrored = drawn
     padded = functional.pad(x, [shift] * 4)
     crops = padded.unfold(2, height, 1).unfold(3, width, 1)  # (n, c, top, left, h, w)

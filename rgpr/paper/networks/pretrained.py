@@ -77,8 +77,11 @@ def _download() -> Path:
     return Path(files[0]).parent
 
 
-def loading_script(network: nn.Module, size: int) -> str:
-    """A program that rebuilds this backbone, any head and the transform, and loads its model."""
+def loading_script(network: nn.Module, size: int, deep_range: tuple[float, float]) -> str:
+    """A program that rebuilds this backbone, any head and the transform, and loads its model.
+
+    It reads images as the notebook does. `deep_range` is for those of more than 8 bits.
+    """
     backbone, *head = network.children()
     steps = "v2.ToImage(), v2.ToDtype(torch.float32, scale=True)"
     if config := getattr(backbone, "pretrained_cfg", None):
@@ -101,17 +104,26 @@ def loading_script(network: nn.Module, size: int) -> str:
 
 import safetensors.torch
 import torch
-from PIL import Image
 from torchvision.transforms import v2
 
 import rgpr
+from rgpr.paper.data import pictures
 {module}
 
+folder = "."  # where the two files are
 backbone = {build}
 network = torch.nn.Sequential(backbone{layers})
-safetensors.torch.load_model(network, "your_own_network.safetensors")
-model = rgpr.load("your_own_model.safetensors", network)
-
+safetensors.torch.load_model(network, f"{{folder}}/your_own_network.safetensors")
+model = rgpr.load(f"{{folder}}/your_own_model.safetensors", network)
 transform = v2.Compose([{steps}])
-images = [transform(Image.open(path).convert("RGB")) for path in sys.argv[1:]]
-print(model.predict(torch.stack(images)).to_frame().round(2))"""
+
+
+def predict(*paths):
+    # This turns a photograph upright, and fills in what is transparent.
+    images = [transform(pictures.read(path, {deep_range})) for path in paths]
+    return model.predict(torch.stack(images)).to_frame().round(2)
+
+
+# In a notebook, call predict("photo.jpg") in the next cell.
+if sys.argv[1:] and "ipykernel" not in sys.modules:
+    print(predict(*sys.argv[1:]))"""

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgpr._core.files import write_atomically
+from rgpr._core.precision import sent
 from rgpr._passes.network import training
 from rgpr._passes.network.fingerprint import digest
 from rgpr.paper.data.datasets import Pair, Splits
@@ -84,7 +85,7 @@ class Recipe:
 
     def loss(self, network: nn.Module, x: Tensor, y: Tensor, rows: int) -> Tensor:
         """What training minimises, on one batch out of `rows` examples."""
-        outputs, y = network(x).float(), y.to(x.device, non_blocking=True)
+        outputs, y = network(x).float(), sent(y, x.device)
         if y.is_floating_point():
             return functional.mse_loss(outputs[:, 0], y)
         return functional.cross_entropy(outputs, y)

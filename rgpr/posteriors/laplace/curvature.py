@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rgpr._core.moments import WIDE, Columns
 from rgpr._core.precision import double
+from rgpr._core.rare import Support, keys_of
 from rgpr._passes.record import Pass
 from rgpr.likelihoods import Likelihood
 from rgpr.likelihoods.noise import Residuals
@@ -24,7 +25,8 @@ class Curvature(Statistic):
         structure: Of H.
         bias: Whether the layer has one.
         in_units: Whether a few features are each measured in their own unit, as a table's are.
-        exact: Whether even a wide layer's Kronecker factor is kept whole. See `Gram`.
+        exact: Whether the Kronecker factor is kept whole, even of a wide layer and of features
+            that few rows use. See `Gram`.
 
     Attributes:
         units: Those units, once it is finalized.
@@ -39,6 +41,7 @@ class Curvature(Statistic):
         self._structure: Any = STRUCTURES[structure]
         self._gram = Gram(exact=exact) if structure == "kron" else None
         self._columns, self._sums, self._rows = Columns(), list[Tensor](), 0
+        self._support: Support | None = None
         self.residuals = Residuals() if family.HAS_NOISE else None
 
     def update(self, seen: Pass) -> None:
@@ -50,6 +53,9 @@ class Curvature(Statistic):
         self._rows += len(features)
         if self._gram is not None:
             self._gram.add(features)
+        if not self._exact:
+            self._support = self._support or Support(features.shape[1])
+            self._support.add(features != 0, keys_of(features))
         if self._in_units and features.shape[1] < WIDE:
             self._columns.add(features)
         if self.residuals is not None:
@@ -60,7 +66,8 @@ class Curvature(Statistic):
         sums, self._sums = self._sums, []
         self.units = self._columns.units if self._columns.rows else None
         if self._gram is not None:
-            inputs, self._gram = self._gram.decomposed(self._rows, self.units), None
+            rare = None if self._support is None else self._support.rare
+            inputs, self._gram = self._gram.decomposed(self._rows, self.units, rare=rare), None
             self.store(**self._structure.decompose(sums, inputs, self._bias))
             bases = () if self._exact else ("input_basis", "output_basis")
             self.store(**{name: compact(self[name]) for name in bases})

@@ -14,6 +14,7 @@ from rgpr._core.precision import double
 from rgpr._passes.data import batches
 from rgpr._passes.data.nested import Inputs
 from rgpr._passes.network.tracing import Trace
+from rgpr._passes.screening import Batch, without_lonely
 from rgpr.likelihoods import noise
 from rgpr.likelihoods.outputs import Gaussian
 from rgpr.likelihoods.scoring import Cached
@@ -60,6 +61,14 @@ class Laplace(BaseMethod):
     @prior_precision.setter
     def prior_precision(self, value: float) -> None:
         self._given_prior = self._prior = positive("prior_precision", value)
+
+    def examples(self, data: batches.Data) -> Iterator[tuple[Inputs, Tensor]]:
+        """Checked batches. During `fit` they lack the rows that the curvature would give away."""
+        examples = super().examples(data)
+        if self._witnesses is None:
+            return examples
+        kept = without_lonely(Batch.of_tables(x, y) for x, y in examples)
+        return ((batch.x, batch.y) for batch in kept)
 
     _prior: float | None
     _given_prior: float | None
@@ -130,7 +139,9 @@ class Laplace(BaseMethod):
         found: list[tuple[float, float, Tensor | None]] = []  # the NLL, the prior, the noise
         rows = None
         for prior, cached in zip(priors, outputs(priors), strict=True):
-            rows = cached.ordinary() if rows is None else rows
+            if rows is None:  # under the tightest prior, the outputs are the network's own
+                cached.check_labels()
+                rows = cached.ordinary()
             scored, spread = cached[rows].with_likeliest_noise(self._curvature_noise)
             loss = scored.nll()
             if found and not loss < min(found)[0] + 1:

@@ -27,6 +27,7 @@ class Notebook:
     title: str
     parameters: dict[str, Parameter]
     code: str  # a hash of its code cells
+    home: Path | None  # its own folder, where it runs; rgpr's notebooks run in the caller's
 
     @classmethod
     def read(cls, path: Path) -> Notebook:
@@ -38,15 +39,20 @@ class Notebook:
                 s for cell, s in zip(cells, sources, strict=True) if cell["cell_type"] == "code"
             ]
             title = sources[0].partition("\n")[0].lstrip("# ")
+            parameters = declared(cells)
         except (ValueError, LookupError, TypeError) as error:
-            raise ValueError(f"{path} is not a Jupyter notebook with cells: {error}") from error
+            raise ValueError(
+                f"{path} cannot be read as a Jupyter notebook with cells: {error}"
+            ) from error
         digest = hashlib.sha256(json.dumps(code).encode()).hexdigest()[:16]
-        return cls(path.absolute(), re.sub(r"^\d+_", "", path.stem), title, declared(cells), digest)
+        path, name = path.absolute(), re.sub(r"^\d+_", "", path.stem)
+        home = None if path.parent == environment.NOTEBOOKS else path.parent
+        return cls(path, name, title, parameters, digest, home)
 
     @property
     def comes_with_rgpr(self) -> bool:
         """Or else it is the user's own file or copy."""
-        return self.path.parent == environment.NOTEBOOKS
+        return self.home is None
 
     @property
     def defaults(self) -> dict[str, Any]:

@@ -11,16 +11,14 @@ from typing import Any
 
 import nbformat
 import papermill
-from papermill.translators import translate_parameters
 
 from rgpr._core.files import write_atomically
 from rgpr.paper.experiments import own_files
-from rgpr.paper.experiments.parameters import declared
-from rgpr.runner.notebooks import kernel
+from rgpr.runner.notebooks import kernel, paths
 from rgpr.runner.notebooks.catalogue import Notebook
+from rgpr.runner.notebooks.injection import with_values
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
-_INJECTED = "injected-parameters"  # papermill's tag
 
 
 class NotebookError(RuntimeError):
@@ -46,9 +44,8 @@ def execute(
         environment: The kernel's variables, if not this process's. Also hides the progress bar.
         stop: Is asked again and again; once it returns a reason, the run ends with that error.
     """
-    if "out" in notebook.parameters:
-        parameters = parameters | {"out": str(out)}
     with room_for(notebook, parameters, out):
+        parameters = paths.located(notebook, parameters, out)
         return _execute(notebook, parameters, out / notebook.path.name, environment, stop)
 
 
@@ -57,8 +54,7 @@ def room_for(notebook: Notebook, parameters: dict[str, Any], out: Path) -> Itera
     """A block in which only this run writes to `out`, and an earlier one is out of its way."""
     files = require_room(notebook, parameters, out)
     with own_files.locked(out / f".{notebook.name}.lock", f"run of {notebook.name}"):
-        if earlier := own_files.set_aside(files, out, notebook.name):
-            print(f"rgpr: the earlier run of {notebook.name} is now in {earlier}.", file=sys.stderr)
+        own_files.supersede(notebook.name, files, out)
         yield
 
 
@@ -72,11 +68,10 @@ def _execute(
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     quiet = environment is not None or not sys.stderr.isatty()
     try:
-        with kernel.supervised(environment, stop) as manager:
+        with kernel.supervised(environment, paths.working_folder(notebook), stop) as manager:
             executed = papermill.execute_notebook(
-                _with_values(notebook.path, parameters),
+                with_values(notebook, parameters),
                 _literal(target),
-                parameters,
                 kernel_name="python3",
                 language="python",
                 kernel_manager_class=manager,
@@ -97,39 +92,21 @@ def _execute(
         if cell.cell_type == "code":
             cell.outputs = [each for each in cell.outputs if _WIDGET not in each.get("data", {})]
     executed.metadata.pop("widgets", None)
+    executed.metadata.papermill.input_path = notebook.path.name  # in place of a copy of all cells
     executed.metadata[own_files.STAMP] = own_files.sources(executed)
     write_atomically(target, f"{nbformat.writes(executed)}\n".encode())
     return target
 
 
-def _with_values(path: Path, parameters: dict[str, Any]) -> nbformat.NotebookNode:
-    """The notebook with the given values after each parameters cell. Papermill serves only one."""
-    source: nbformat.NotebookNode = nbformat.v4.upgrade(nbformat.read(path, as_version=4))
-    cells, source.cells = source.cells, []
-    for cell in (cell for cell in cells if _INJECTED not in cell.metadata.get("tags", ())):
-        source.cells.append(cell)
-        if own := {name: parameters[name] for name in declared([cell]) if name in parameters}:
-            code = translate_parameters("python3", "python", own)
-            source.cells.append(nbformat.v4.new_code_cell(code, metadata={"tags": [_INJECTED]}))
-    return source
-
-
 def require_room(notebook: Notebook, parameters: dict[str, Any], out: Path) -> list[Path]:
     """The files that a run writes to `out`. It is refused if one of them is the user's."""
-    values = notebook.defaults | parameters
-    paths = [out / notebook.path.name]
-    if "out" in values:
-        paths += own_files.of_run(notebook.name, values, out)
-    texts = [value for value in values.values() if isinstance(value, str)]
-    own_files.require_replaceable(paths, [notebook.path, *texts])
-    return paths
-
-
-def summary(path: Path) -> str:
-    """What the cells tagged "summary" of an executed notebook printed."""
-    cells = nbformat.read(path, as_version=4).cells
-    tagged = (cell for cell in cells if "summary" in cell.metadata.get("tags", ()))
-    return "".join(output.get("text", "") for cell in tagged for output in cell.get("outputs", ()))
+    files = [out / notebook.path.name]
+    if "out" in notebook.parameters:
+        files += own_files.of_run(notebook.name, notebook.defaults | parameters, out)
+    own_files.require_replaceable(
+        files, [notebook.path, *paths.named(notebook, parameters).values()]
+    )
+    return files
 
 
 def attempt(notebook: Notebook, parameters: dict[str, Any], out: Path) -> bool:

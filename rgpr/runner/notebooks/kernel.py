@@ -14,10 +14,12 @@ import psutil
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 
+from rgpr.paper.experiments.environment import cache_folder, data_folder
+
 
 @contextmanager
 def supervised(
-    environment: Mapping[str, str] | None, stop: Callable[[], object]
+    environment: Mapping[str, str] | None, working_folder: Path, stop: Callable[[], object]
 ) -> Iterator[type[AsyncKernelManager]]:
     """A manager class whose kernel is killed once `stop()` is true, or when the block ends.
 
@@ -25,6 +27,10 @@ def supervised(
     """
     kernels: list[psutil.Process] = []
     done = threading.Event()
+    variables = dict(environment or os.environ)
+    # These must mean the same folders there as here.
+    variables["RGPR_CACHE"] = str(cache_folder().absolute())
+    variables["RGPR_DATA"] = str(data_folder().absolute())
 
     class Manager(AsyncKernelManager):
         async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
@@ -33,7 +39,7 @@ def supervised(
             self.connection_file = str(Path(folder) / "kernel.json")
             if os.name == "posix" and len(folder) < 80:  # a socket's path has at most 103 bytes
                 self.transport, self.ip = "ipc", str(Path(folder) / "s")  # no race for ports
-            await super().start_kernel(**options, env=dict(environment or os.environ))
+            await super().start_kernel(**options | {"env": variables, "cwd": str(working_folder)})
             with suppress(psutil.NoSuchProcess):
                 kernels.append(psutil.Process(getattr(self.provisioner, "pid")))  # noqa: B009
 

@@ -46,7 +46,7 @@ def of_new_run(shared: Mapping[str, str], out: Path) -> bool:
 
 def of_folder(folder: Path, out: Path) -> bool:
     """Write the site for the folder of a sweep, or of single runs. Tell whether all finished."""
-    if (folder / sweep_folder.MARKER).exists():
+    if (folder / grid.MARKER).exists():
         return _of_sweep(sweep_folder.SweepFolder(folder), out)
     paths = [path for path in sorted(folder.glob("*.ipynb")) if _was_run(path)]
     if not paths:

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+import dask.config
 import dask.system
 import distributed
 from tqdm import tqdm
@@ -20,11 +21,19 @@ CORES: int = dask.system.CPU_COUNT  # that this process may use
 MOST_WORKERS = 4  # by default: each job takes a few GB of memory
 _CONNECT_SECONDS = 5
 _LOOPBACK = "127.0.0.1"
+# Dask always starts web servers, which ask for no key. These then have nothing to show.
+_NO_PAGES: dict[str, list[str]] = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+}
 
 
 @contextmanager
 def connect(scheduler: str | None, workers: int) -> Iterator[distributed.Client]:
-    """A client of `scheduler`, or else of that many new workers that listen on loopback only."""
+    """A client of `scheduler`, or else of that many new workers.
+
+    Those listen on loopback only, and obey nobody who lacks the keys that are made for this run.
+    """
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     with ExitStack() as stack:
         if scheduler:
@@ -37,7 +46,9 @@ def connect(scheduler: str | None, workers: int) -> Iterator[distributed.Client]
                 ) from error
             yield stack.enter_context(client)
             return
+        stack.enter_context(dask.config.set(_NO_PAGES))
         cluster = distributed.LocalCluster(
+            security=True,
             n_workers=workers,
             threads_per_worker=1,
             host=_LOOPBACK,

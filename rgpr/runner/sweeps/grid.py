@@ -7,7 +7,8 @@ import hashlib
 import itertools
 import json
 import math
-import os
+import subprocess
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,12 +17,12 @@ from typing import Any
 import yaml
 
 from rgpr._core.arguments import choice
-from rgpr.paper import settings
 from rgpr.paper.data import folders
-from rgpr.paper.networks.given import source_file
-from rgpr.runner.notebooks import catalogue
+from rgpr.paper.networks import given
+from rgpr.runner.notebooks import catalogue, paths
 from rgpr.runner.notebooks.catalogue import Notebook
 
+MARKER = "sweep.json"  # the file that makes a folder a sweep's
 LIMIT = 1000  # jobs in one sweep
 Grid = Mapping[str, Sequence[str]]  # the values of each parameter, as typed
 
@@ -77,43 +78,44 @@ def jobs(entries: Sequence[tuple[Notebook, Grid]], *, here: bool) -> list[Job]:
     if size > LIMIT:
         raise ValueError(f"The grid has {size:,} jobs, and the limit is {LIMIT:,}: split it up.")
     found: dict[str, Job] = {}
-    digest = functools.cache(_digest)
+    digest, weights = functools.cache(_digest), functools.cache(_weights)
     for notebook, grid in entries:
         if "out" in grid:
             raise ValueError("A sweep sets each job's out by itself: name its folder with --out.")
         if any(other.name == notebook.name and other != notebook for other, _ in entries):
             raise ValueError(f"Two different notebooks are called {notebook.name}: rename one.")
         for texts in itertools.product(*grid.values()):
-            given = dict(zip(grid, texts, strict=True))
+            typed = dict(zip(grid, texts, strict=True))
             try:
-                values = notebook.parse(given, here=here)
+                values = notebook.parse(typed, here=here)
             except ValueError as error:
-                raise ValueError(f"{Job(notebook, given)}: {error}") from error
-            named = _paths(notebook.defaults | values)
-            inputs = {name: digest(path) for name, path in named.items()}
+                raise ValueError(f"{Job(notebook, typed)}: {error}") from error
+            inputs = {name: digest(path) for name, path in paths.named(notebook, values).items()}
+            function = paths.located(notebook, notebook.changed(values)).get("own_network")
+            if here and (function := function or notebook.defaults.get("own_network")):
+                own = weights(function, paths.working_folder(notebook))
+                inputs["own_network"] = inputs.get("own_network", "") + own
             job = Job(notebook, notebook.changed(values), inputs)
             found.setdefault(job.key, job)
     return list(found.values())
 
 
-def _paths(values: Mapping[str, Any]) -> dict[str, Path]:
-    """The files and folders on this machine that parameters name."""
-    texts = {name: os.path.expanduser(v) for name, v in values.items() if isinstance(v, str)}  # noqa: PTH111
-    if path := source_file(texts.get("own_network", "")):
-        texts["own_network"] = str(path)
-    return {
-        name: Path(text)
-        for name, text in texts.items()
-        if os.path.isfile(text) or (name in settings.FOLDERS and os.path.isdir(text))  # noqa: PTH112, PTH113
-    }
-
-
 def _digest(path: Path) -> str:
+    """Of a file, or of the names and contents of a folder's files, without any sweep's own."""
     if path.is_file():
         with path.open("rb") as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
-    weights = [path / name for name in ("config.json", "model.safetensors")]
-    return "".join([folders.fingerprint(path), *map(_digest, filter(Path.is_file, weights))])
+    return folders.digest(path, folders.walk(path, lambda each: (each / MARKER).exists()))
+
+
+def _weights(function: str, folder: Path) -> str:
+    """A hash of the network that a function returns; empty if it fails, which its jobs will show.
+
+    The user's code runs in a process of its own, and in the same folder as it will in a job.
+    """
+    command = [sys.executable, "-m", given.__name__, function]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    return "" if done.returncode else done.stdout.split()[-1]
 
 
 class _TextLoader(yaml.BaseLoader):

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import rgpr
+from rgpr.runner.notebooks.messages import show_warnings
 from rgpr.runner.sweeps import cluster
 from rgpr.runner.sweeps.grid import Job
 from rgpr.runner.sweeps.sweep_folder import Record, SweepFolder
@@ -41,6 +42,7 @@ def sweep(
             finally:
                 signal.signal(signal.SIGTERM, previous)
 
+    show_warnings(folder.folder(job.key) / job.notebook.path.name for job in to_do)
     records = folder.records()
     failed = [job for job in jobs if records[job.key].status != "finished"]
     for job in failed:

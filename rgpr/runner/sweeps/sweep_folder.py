@@ -14,10 +14,9 @@ import pandas as pd
 import rgpr
 from rgpr._core.files import write_atomically
 from rgpr.paper.experiments import own_files, results_file
-from rgpr.runner.sweeps.grid import Job
+from rgpr.runner.sweeps.grid import MARKER, Job
 
 VERSION = 3
-MARKER = "sweep.json"
 _FORMAT = "rgpr-sweep"
 _OURS = ("jobs", "results.csv", "summary.csv")
 _STATISTICS = ("mean", "std", "runs", "standard_error")

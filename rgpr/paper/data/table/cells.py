@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from rgpr._core.arguments import suggest
 from rgpr.paper.data.table.numbers import GAPS, MARKS, amount, is_number, is_price, tidy
-from rgpr.paper.data.table.sheet import Sheet
+from rgpr.paper.data.table.sheet import File, Sheet
 
 _SAMPLED = 500  # cells of a column and chunk, in which the decimal mark is looked for
 
@@ -84,13 +84,13 @@ class Table:
     """The columns of a CSV or Excel file, without its blank rows.
 
     Args:
-        path: The file.
+        file: The file.
         mark: The decimal mark to assume if the file itself leaves that open.
         verbatim: Columns whose numbers are to stay words, as in "007".
     """
 
-    def __init__(self, path: Path, mark: str | None = None, verbatim: Collection[str] = ()) -> None:
-        sheet = Sheet(path)
+    def __init__(self, file: File, mark: str | None = None, verbatim: Collection[str] = ()) -> None:
+        sheet = Sheet(file)
         self.notes, self.mark = sheet.notes, _decimal_mark(sheet, mark)
         kept = {i for i, name in enumerate(sheet.names) if _key(name) in map(_key, verbatim)}
         named = [i for i, name in enumerate(sheet.names) if name]
@@ -129,15 +129,21 @@ class Table:
 
 
 @contextmanager
-def reading(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A block whose errors name the file."""
-    path = Path(path).expanduser()
+def reading(path: str | os.PathLike[str], code_page: str = "") -> Iterator[File]:
+    """A block whose errors name the file and its encoding. See `File.at`."""
+    file = File.at(Path(path).expanduser(), code_page)
+
+    def error_of(cause: object) -> ValueError:
+        return ValueError(f"{file.path}: {cause} {file.remark}".strip())
+
     try:
-        yield path
+        yield file
     except (csv.Error, pd.errors.ParserError) as error:
-        raise ValueError(f"{path}: a quotation mark is never closed ({error}).") from error
+        raise error_of(f"a quotation mark is never closed ({error}).") from error
+    except UnicodeDecodeError as error:
+        raise error_of("this is no text in one encoding. Save it as CSV in UTF-8.") from error
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
+        raise error_of(error) from error
 
 
 def _key(name: str) -> str:

@@ -32,7 +32,7 @@ class Role(NamedTuple):
     description: str
     encode: Callable[[Cells], Matrix] | None = None
     is_id: bool = False
-    known: frozenset[str] | None = None  # its categories
+    counts: dict[str, int] | None = None  # of its categories
 
 
 def role(cells: Cells) -> Role:
@@ -110,7 +110,7 @@ def _categories(counts: pd.Series) -> Role:
     return Role(
         f"{len(counts)} categories ({shown}), each an input of 0 or 1{rare}",
         lambda new: encoder.transform(_folded(new).to_numpy()[:, None]),
-        known=frozenset(counts.index),
+        counts=counts.to_dict(),
     )
 
 

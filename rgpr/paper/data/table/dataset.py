@@ -9,15 +9,17 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from rgpr._core import wild
+from rgpr._core import dealing, wild
 from rgpr.paper.data.datasets import Splits, held_out_sizes
 from rgpr.paper.data.table.cells import Cells, Table, reading
 from rgpr.paper.data.table.columns import Matrix, role
 
 T = TypeVar("T")
 _WILD = 10.0  # times as far from the median as all other values of its column
+_FAMILIAR = 10  # rows of a category, from which on the network has learnt what it means
 _CLASSES = 10  # a target with at most this many values, all whole, may be class numbers
 
 
@@ -27,6 +29,9 @@ class NewRows(NamedTuple):
     inputs: Tensor
     labels: pd.DataFrame  # each row's number in its file, and its ids
     notes: list[str]  # on each row
+    unknown: Tensor  # like `inputs`: True for those of an empty cell, or of a new or rare category
+    categories: list[slice]  # the inputs of each column that has categories
+    remark: str  # on the file's encoding
 
 
 class OwnTable:
@@ -35,6 +40,7 @@ class OwnTable:
     Args:
         path: A CSV or Excel file with a header row.
         target: The column to predict; by default the last.
+        code_page: The encoding of a CSV file that is not Unicode; by default it is detected.
 
     Attributes:
         values: (rows, inputs + 1), with the target last.
@@ -42,8 +48,8 @@ class OwnTable:
         warnings: Sentences on what the user should check.
     """
 
-    def __init__(self, path: str | os.PathLike[str], target: str = "") -> None:
-        with reading(path) as file:
+    def __init__(self, path: str | os.PathLike[str], target: str = "", code_page: str = "") -> None:
+        with reading(path, code_page) as file:
             table = Table(file)
             goal = table.find(target) if target else table.columns[-1]
             known, self._notes = _usable_rows(goal), table.notes
@@ -77,7 +83,9 @@ class OwnTable:
             for part in _popped(parts):
                 self.values[:, end : (end := end + part.shape[1])] = part
         self.target, self._mark = goal.name, table.mark
-        self.title = f"the file {file.name}"
+        self.title = f"the file {file.path.name}"
+        self._code_page = code_page or file.code_page
+        self._remark = file.remark
         self._centre, self._scale = np.array([*map(_standardiser, self.values.T)]).T
         self._chosen = "" if target else ", since it is the last column"
         levels = pd.unique(self.values[:, -1])
@@ -92,13 +100,17 @@ class OwnTable:
         done |= {name: each.description for name, each in self._roles.items()}
         width = min(24, max(map(len, done)))
         lines = [f"  {name:<{width}}  {text}" for name, text in done.items()]
-        return "\n".join([*lines, *self._notes, *(f"Warning: {text}" for text in self.warnings)])
+        warnings = [f"Warning: {text}" for text in self.warnings]
+        return "\n".join(filter(None, [*lines, self._remark, *self._notes, *warnings]))
 
     def split(self, seed: int) -> Splits:
-        """Standardized rows, drawn at random to train, to validate and to test."""
-        rows = np.random.RandomState(seed).permutation(len(self.values))
-        sizes = held_out_sizes(len(rows), f"usable rows in {self.title}")
-        validation, test, train = np.split(rows, np.cumsum(sizes))
+        """Standardized rows to train, to validate and to test. Alike rows stay together."""
+        checksums = pd.util.hash_pandas_object(pd.DataFrame(self.values, copy=False), index=False)
+        keys = torch.tensor(checksums.to_numpy().view(np.int64))
+        ranks = dealing.ranks(keys, None, torch.Generator().manual_seed(seed)).numpy()
+        sizes = held_out_sizes(ranks.max() + 1, f"distinct usable rows in {self.title}")
+        parts = np.digitize(ranks, np.cumsum(sizes[::-1]))
+        test, validation, train = (parts == part for part in range(3))
         standard = (self._standardized(self.values[part]) for part in (train, validation, test))
         return Splits("table", self.title, *((part[:, :-1], part[:, -1]) for part in standard))
 
@@ -109,28 +121,44 @@ class OwnTable:
     def new_rows(self, path: str | os.PathLike[str]) -> NewRows:
         """Encode another file alike. Its columns may come in any order, and lack the target."""
         ids = [name for name, each in self._roles.items() if each.is_id]
-        with reading(path) as file:
+        with reading(path, self._code_page) as file:
             table = Table(file, self._mark, ids)
             used = {name: table.find(name) for name, each in self._roles.items() if each.encode}
-            inputs = np.hstack([self._roles[name].encode(cells) for name, cells in used.items()])  # type: ignore[misc]
+            parts = [self._roles[name].encode(cells) for name, cells in used.items()]  # type: ignore[misc]
+        inputs = self._standardized(np.hstack(parts))
         labels = pd.DataFrame({"row": table.rows})
         for cells in table.columns:
             if cells.name in ids:
                 labels.insert(labels.shape[1], cells.name, cells.texts(), allow_duplicates=True)
         notes = np.full(len(labels), "", object)
-        for name, cells in used.items():
-            low, high = self._ranges.get(name, (-np.inf, np.inf))
-            margin = (high - low) / 2
-            far = (cells.numbers < low - margin) | (cells.numbers > high + margin)
-            notes[far] += f"{name} is far outside the training range of {low:.10g} to {high:.10g}. "
-            known = self._roles[name].known
-            if known is None:
-                notes[cells.is_gap] += f"{name} is empty. "
-            else:
-                new = np.array([text.casefold() not in known for text in cells.texts()])
-                notes[new & cells.is_gap] += f"{name} is empty. "
-                notes[new & ~cells.is_gap] += f"This {name} is not in the training rows. "
-        return NewRows(self._standardized(inputs), labels, [note.strip() for note in notes])
+        unknown, categories, end = torch.zeros_like(inputs, dtype=torch.bool), [], 0
+        for (name, cells), part in zip(used.items(), parts, strict=True):
+            span = slice(end, end + part.shape[1])
+            end = span.stop
+            notes += self._notes_on(name, cells)
+            unknown[:, span] = torch.tensor(self._known_from(name, cells) < _FAMILIAR)[:, None]
+            if self._roles[name].counts is not None:
+                categories.append(span)
+        texts = [note.strip() for note in notes]
+        return NewRows(inputs, labels, texts, unknown, categories, file.remark)
+
+    def _known_from(self, name: str, cells: Cells) -> NDArray[np.int64]:
+        """From how many rows the network knows each cell's value. It knows no empty number."""
+        counts = self._roles[name].counts
+        if counts is None:
+            return np.where(cells.is_gap, 0, len(self.values))
+        return np.array([counts.get(text.casefold(), 0) for text in cells.texts()])
+
+    def _notes_on(self, name: str, cells: Cells) -> NDArray[np.object_]:
+        notes = np.full(len(cells.rows), "", object)
+        low, high = self._ranges.get(name, (-np.inf, np.inf))
+        margin = (high - low) / 2
+        far = (cells.numbers < low - margin) | (cells.numbers > high + margin)
+        notes[far] = f"{name} is far outside the training range of {low:.10g} to {high:.10g}. "
+        new = self._known_from(name, cells) == 0
+        notes[new & cells.is_gap] = f"{name} is empty. "
+        notes[new & ~cells.is_gap] = f"This {name} is not in the training rows. "
+        return notes
 
     def _standardized(self, values: Matrix) -> Tensor:
         size = values.shape[1]
@@ -144,7 +172,7 @@ def _standardiser(column: Matrix) -> tuple[float, float]:
     return float(column.mean()), float(column.std()) if np.ptp(column) else 1.0
 
 
-def _is_wild(numbers: Matrix) -> np.typing.NDArray[np.bool_]:
+def _is_wild(numbers: Matrix) -> NDArray[np.bool_]:
     """Which cells hold what must be a typing error, or a code such as -9999."""
     deviations = torch.from_numpy(np.nan_to_num(np.abs(numbers - np.nanmedian(numbers))))[:, None]
     return (deviations > wild.ceiling(deviations, _WILD))[:, 0].numpy()
@@ -159,7 +187,7 @@ def _popped(items: list[T]) -> Iterator[T]:
         yield items.pop(0)
 
 
-def _usable_rows(goal: Cells) -> np.typing.NDArray[np.bool_]:
+def _usable_rows(goal: Cells) -> NDArray[np.bool_]:
     if goal.has_word.sum() > 0.5 * (~goal.is_gap).sum():
         raise ValueError(
             f"the target must be a number, but {goal.place(goal.has_word)}. Name another column "

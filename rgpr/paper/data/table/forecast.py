@@ -7,19 +7,22 @@ import math
 import pandas as pd
 import torch
 
+import rgpr
+from rgpr.paper.data.datasets import Splits
+from rgpr.paper.data.table import unknown_cells
 from rgpr.paper.data.table.dataset import NewRows, OwnTable
-from rgpr.prediction import Prediction
 
 _NUMBERS = ["prediction", "lower_95", "upper_95"]
 _SHOWN = 20  # rows
 
 
-def table(own: OwnTable, rows: NewRows, prediction: Prediction) -> pd.DataFrame:
+def table(own: OwnTable, rows: NewRows, model: rgpr.RGPR, data: Splits) -> pd.DataFrame:
     """Each row's ids, prediction, 95 % interval and note, in the target's own unit.
 
     Digits beyond the second of the narrowest interval's half-width mean nothing, and are dropped.
     """
-    values = own.in_units(torch.cat([prediction.mean, *prediction.interval(0.95)], dim=1))
+    mean, reach = unknown_cells.intervals(model, rows, data)
+    values = own.in_units(torch.stack([mean, mean - reach, mean + reach], dim=1))
     half = (values[:, 2] - values[:, 0]).min().item()
     decimals = 1 - math.floor(math.log10(half)) if 0 < half < math.inf else 0
     numbers = pd.DataFrame(values.numpy(), columns=_NUMBERS)

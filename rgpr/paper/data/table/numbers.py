@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 
 # By decimal mark: a number, with or without separators between its thousands.
 _PATTERNS = {
@@ -31,9 +32,10 @@ MARKS = tuple(_PATTERNS)
 
 
 def tidy(cell: str) -> str:
-    """Without odd spaces or a typographic minus."""
+    """Without odd spaces or a typographic minus, and with each accent as one character."""
     if not cell.isascii():
         cell = re.sub(r"[−–](?=[\d.,])", "-", cell).translate(_ODD)
+        cell = unicodedata.normalize("NFC", cell)
     return " ".join(cell.split())
 
 

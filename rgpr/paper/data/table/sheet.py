@@ -1,31 +1,59 @@
-"""Where the table lies in a CSV or Excel file: its encoding, delimiter, header and last row."""
+"""Where the table lies in a CSV or Excel file: its delimiter, header and last row."""
 
 from __future__ import annotations
 
 import csv
 import io
 import itertools
-import math
 import re
 import statistics
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
-import charset_normalizer
 import pandas as pd
 
+from rgpr.paper.data.table import encodings
 from rgpr.paper.data.table.numbers import GAPS, is_number, tidy
 
 _LIMITS = {"CSV": 500, "Excel": 20}  # MB
-# In order of preference, since a table of numbers has too few letters to guess a language from.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SAVE_AGAIN = "Save it as CSV in UTF-8, or as .xlsx."
 _SAMPLE = 2**16  # characters
 _CHUNK = 2**18  # cells that pandas holds at once
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean)\W*", re.IGNORECASE)
+
+
+class File(NamedTuple):
+    """A table's file, which exists and is not too large. An Excel file has no encoding."""
+
+    path: Path
+    encoding: str | None
+
+    @classmethod
+    def at(cls, path: Path, code_page: str = "") -> File:
+        """`code_page` is the encoding to take unless the file is Unicode."""
+        if not path.is_file():
+            raise FileNotFoundError(f"There is no file {path}: give the path of a CSV file.")
+        kind = "Excel" if path.suffix.lower() in (".xlsx", ".xlsm") else "CSV"
+        if (size := path.stat().st_size / 1e6) > _LIMITS[kind]:
+            remedy = "save it as CSV" if kind == "Excel" else "give a sample of its rows"
+            raise ValueError(
+                f"{path} has {size:,.0f} MB, and the limit is {_LIMITS[kind]} MB for {kind}: "
+                f"{remedy}."
+            )
+        return cls(path, None if kind == "Excel" else encodings.detected(path, code_page))
+
+    @property
+    def remark(self) -> str:
+        """What is to be said about its encoding."""
+        return encodings.remark(self.encoding) if self.encoding else ""
+
+    @property
+    def code_page(self) -> str:
+        """Its encoding, unless that is Unicode."""
+        return self.encoding if self.encoding and not encodings.is_unicode(self.encoding) else ""
 
 
 class Sheet:
@@ -37,18 +65,10 @@ class Sheet:
         notes: Sentences on what was skipped.
     """
 
-    def __init__(self, path: Path) -> None:
-        if not path.is_file():
-            raise FileNotFoundError(f"There is no file {path}: give the path of a CSV file.")
-        kind = "Excel" if path.suffix.lower() in (".xlsx", ".xlsm") else "CSV"
-        if (size := path.stat().st_size / 1e6) > _LIMITS[kind]:
-            remedy = "save it as CSV" if kind == "Excel" else "give a sample of its rows"
-            raise ValueError(
-                f"it has {size:,.0f} MB, and the limit is {_LIMITS[kind]} MB for {kind}: {remedy}."
-            )
-        self._path, self.notes = path, list[str]()
-        self._converted = self._as_csv() if kind == "Excel" else None
-        self._encoding = "utf_8" if kind == "Excel" else _encoding(path)
+    def __init__(self, file: File) -> None:
+        self._path, self.notes = file.path, list[str]()
+        self._converted = None if file.encoding else self._as_csv()
+        self._encoding = file.encoding or "utf-8"
         self._survey()
 
     def __len__(self) -> int:
@@ -156,14 +176,6 @@ class Sheet:
         finally:
             book.close()
         return b""
-
-
-def _encoding(path: Path) -> str:
-    """The first of `_ENCODINGS` that fits. By "utf_8_sig", a mark at the start is skipped."""
-    matches = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf)
-    if not matches:
-        raise ValueError(f"this is no text in UTF-8, UTF-16 or Windows-1252. {_SAVE_AGAIN}")
-    return min((each.encoding for each in matches), key=_ENCODINGS.index).replace("8", "8_sig")
 
 
 def _split(sample: str, delimiters: str = ",;\t|") -> tuple[str, list[list[str]]]:
