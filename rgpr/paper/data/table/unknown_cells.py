@@ -7,6 +7,7 @@ stand-in into held-out rows, whose targets we know, and measure how far off it t
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import torch
 from scipy import stats
@@ -20,39 +21,48 @@ LEVEL = 0.95
 _FEWEST, _MOST = 19, 1000  # held-out rows: as many as that level needs, and as many as are tried
 
 
+class _Correction(NamedTuple):
+    shift: Tensor  # of the prediction
+    half: float  # of the interval's width
+    widest: Tensor  # of the model's own intervals for the held-out rows, again by half
+
+
 def intervals(model: rgpr.RGPR, rows: NewRows, data: Splits) -> tuple[Tensor, Tensor]:
     """Each row's prediction, and half the width of its interval, both (n,)."""
     mean, half = _predicted(model, rows.inputs)
     x, y = (torch.cat(parts)[:_MOST] for parts in zip(data.test, data.validation, strict=True))
     # Rows with the same stand-ins in the same columns are treated together.
     doubtful = rows.unknown.any(dim=1).nonzero()[:, 0]
+    if not len(doubtful):
+        return mean, half
     stand_ins = rows.inputs[doubtful].where(rows.unknown[doubtful], torch.inf)
-    kinds, members = stand_ins.unique(dim=0, return_inverse=True) if len(doubtful) else ([], None)
+    kinds, members = stand_ins.unique(dim=0, return_inverse=True)
     for number, stand_in in enumerate(kinds):
         own = doubtful[members == number]
-        factor, more = _widening(model, x, y, stand_in, rows.categories)
-        half[own] = (factor * half[own]).hypot(more)
+        correction = _correction(model, x, y, stand_in, rows.categories)
+        mean[own] += correction.shift
+        # A row that is stranger than all of those, by its other cells, gets more still.
+        half[own] = correction.half * (half[own] / correction.widest).clamp(min=1)
     return mean, half
 
 
-def _widening(
+def _correction(
     model: rgpr.RGPR, x: Tensor, y: Tensor, stand_in: Tensor, categories: list[slice]
-) -> tuple[Tensor, Tensor]:
-    """A factor on the half-width, and a further half-width for new categories.
-
-    `stand_in` is a row of inputs that is infinite wherever the cell is known.
-    """
+) -> _Correction:
+    """`stand_in` is a row of inputs that is infinite wherever the cell is known."""
     unknown = stand_in.isfinite()
     changed = stand_in.where(unknown, x)
     alike = (changed == x).all(dim=1)
     if alike.sum() >= _FEWEST:  # rows that really lack these cells show best what that means
         x, changed, y = x[alike], changed[alike], y[alike]
     mean, half = _predicted(model, changed)
-    ratios = ((y - mean).abs() / half).sort().values
-    factor = ratios[min(math.ceil((len(y) + 1) * LEVEL), len(y)) - 1]
-    effects = [_new_effect(x[:, span], y - mean) for span in categories if unknown[span].any()]
-    more = torch.tensor(math.hypot(*effects), dtype=half.dtype)
-    return factor, more.clamp(max=float(y.max() - y.min()))
+    shift = (y - mean).mean()
+    errors = y - mean - shift
+    rank = min(math.ceil((len(y) + 1) * LEVEL), len(y))
+    usual = errors.abs().kthvalue(rank).values.item()
+    effects = [_new_effect(x[:, span], errors) for span in categories if unknown[span].any()]
+    beyond = min(math.hypot(*effects), float(y.max() - y.min()))
+    return _Correction(shift, math.hypot(usual, beyond), half.max())
 
 
 def _new_effect(dummies: Tensor, errors: Tensor) -> float:
