@@ -16,5 +16,5 @@ repos:
         name: mypy
         entry: .venv/bin/mypy
         language: system
-        files: ^rgpr/.*\.py$
+        files: ^(rgpr|notebooks)/.*\.py$
         pass_filenames: false

@@ -14,7 +14,7 @@ import torch
 
 from rgpr._core.constants import Constants
 from rgpr._passes.network import coins
-from rgpr.paper.data.table.sheet import File, Sheet
+from rgpr_lab.data.table.sheet import File, Sheet
 
 
 def ratio(theirs: Callable[[], object], ours: Callable[[], object]) -> float:

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from rgpr.paper.experiments import environment
-from rgpr.paper.methods import poster
+from rgpr_lab.experiments import environment
+from rgpr_lab.methods import poster
 
 IMAGES = {"shallow": (1, 28, 28), "deep": (3, 32, 32)}
 METHODS = ("CNN", "CNN+GP (RF)", "CNN+GP (SORF)")

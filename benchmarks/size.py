@@ -35,11 +35,7 @@ def reached(call: Callable[[], object]) -> str:
 
 
 if __name__ == "__main__":
-    lines = {"library": 0, "outside it": 0}
-    for path in PACKAGE.rglob("*.py"):
-        outside = path.relative_to(PACKAGE).parts[0] in ("paper", "runner")
-        lines["outside it" if outside else "library"] += len(path.read_bytes().splitlines())
-    print("Lines:", lines)
+    print("Lines:", sum(len(path.read_bytes().splitlines()) for path in PACKAGE.rglob("*.py")))
     torch.manual_seed(0)
     network = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 3))
     train, validation = ((x := torch.randn(300, 4), network(x).argmax(dim=1)) for _ in range(2))

@@ -13,7 +13,7 @@ import pandas as pd
 # In a process of its own, whose peak memory is that of the reading alone.
 READ = """
 import os, sys, threading, time, psutil
-from rgpr.paper.data.table.dataset import OwnTable
+from rgpr_lab.data.table.dataset import OwnTable
 process, start, size = psutil.Process(), time.monotonic(), os.path.getsize(sys.argv[1])
 before = peak = process.memory_info().rss
 (job := threading.Thread(target=OwnTable, args=sys.argv[1:])).start()

@@ -3,8 +3,8 @@
 import base64
 from pathlib import Path
 
-from rgpr.runner.notebooks.catalogue import notebooks
-from rgpr.runner.report.notebook_page import cover
+from rgpr_lab.runner.notebooks.catalogue import notebooks
+from rgpr_lab.runner.report.notebook_page import cover
 
 for name, notebook in notebooks().items():
     for tag, file in {"cover": "toy.png", "gallery": f"gallery/{name}.png"}.items():

@@ -4,8 +4,8 @@ import nbformat
 import pandas as pd
 from nbclient import NotebookClient
 
-from rgpr.paper import results
-from rgpr.runner.notebooks.catalogue import notebooks
+from rgpr_lab import results
+from rgpr_lab.runner.notebooks.catalogue import notebooks
 
 TIMINGS = ("ratio", "time", "memory", "extra MB", "times as fast")
 

@@ -7,9 +7,9 @@ import torch
 
 import rgpr
 from rgpr import metrics
-from rgpr.paper.experiments.benchmarks import peak_megabytes
-from rgpr.paper.networks.architectures import mlp
 from rgpr.statistics import gram
+from rgpr_lab.experiments.benchmarks import peak_megabytes
+from rgpr_lab.networks.architectures import mlp
 from tests.decisions.simulation import trained
 
 

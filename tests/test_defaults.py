@@ -10,7 +10,7 @@ from torch.utils import data as loading
 import rgpr
 from rgpr import metrics
 from rgpr._passes.data import seen
-from rgpr.paper.networks.architectures import mlp
+from rgpr_lab.networks.architectures import mlp
 from tests import cases
 
 

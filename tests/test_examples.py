@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import rgpr
 from rgpr import metrics
-from rgpr.runner.report import reference
+from rgpr_lab.runner.report import reference
 from tests import cases
 from tests.test_module import assert_agrees
 

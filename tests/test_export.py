@@ -7,7 +7,7 @@ from torch import nn
 
 import rgpr
 from rgpr.decisions import ranks
-from rgpr.paper.networks.architectures import resnet18
+from rgpr_lab.networks.architectures import resnet18
 from tests import cases, zoo
 from tests.decisions.simulation import trained
 from tests.passes.test_positions import tagger, texts

@@ -9,7 +9,7 @@ from torch import nn
 import rgpr
 from rgpr import metrics
 from rgpr._core import dealing
-from rgpr.paper.experiments.benchmarks import peak_megabytes
+from rgpr_lab.experiments.benchmarks import peak_megabytes
 from tests import cases
 
 KINDS = ["classification", "regression"]

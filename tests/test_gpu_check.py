@@ -6,7 +6,7 @@ from nbformat.v4 import new_code_cell, new_notebook
 from tests.gpu.__main__ import main
 
 START = """import torch, types
-from rgpr.paper.experiments import environment
+from rgpr_lab.experiments import environment
 run = types.SimpleNamespace(device=environment.choose_device({!r}))
 """
 NOTEBOOKS = {

@@ -1,6 +1,7 @@
 """The shape of the package, as docs/contributing.md describes it."""
 
 import ast
+import importlib
 import tomllib
 from pathlib import Path
 
@@ -8,10 +9,12 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 SOURCES = sorted((ROOT / "rgpr").rglob("*.py"))
+LAB = sorted((ROOT / "notebooks" / "rgpr_lab").rglob("*.py"))
+PUBLIC = ["rgpr", "rgpr.cnngp", "rgpr.gp", "rgpr.kernels", "rgpr.metrics", "rgpr.plots"]
 ORDER = """_core likelihoods _passes kernels decisions prediction calibrating metrics _storage
 answer predictor exported onnx_file model statistics posteriors novelty residual cnngp gp loading
 splitting fitting evaluation plots
-__init__ paper runner""".split()
+__init__""".split()
 
 
 def imports(path):
@@ -28,6 +31,7 @@ def test_imports_point_one_way_and_take_no_private_name(part):
     assert paths
     for path in paths:
         for package, *names in (name.split(".") for name in imports(path)):
+            assert package != "rgpr_lab", path
             if package == "rgpr":
                 assert ORDER.index(names[0] if names else "__init__") <= ORDER.index(part), path
                 assert not any(name.startswith("_") for name in names[1:]), path
@@ -39,6 +43,16 @@ def test_every_part_has_its_place_in_that_order():
     }
 
 
+def test_the_lab_imports_only_public_names():
+    public = {f"{m}.{name}" for m in PUBLIC for name in importlib.import_module(m).__all__}
+    taken = {name for path in LAB for name in imports(path) if name.split(".")[0] == "rgpr"}
+    assert "rgpr.metrics" in taken
+    assert taken <= {*PUBLIC, *public}
+
+
 def test_the_wheel_lists_every_package():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     assert {".".join(path.parent.relative_to(ROOT).parts) for path in SOURCES} <= set(listed)
+    lab = {".".join(path.parent.relative_to(ROOT / "notebooks").parts) for path in LAB}
+    assert "rgpr_lab.runner" in lab
+    assert lab <= set(listed)

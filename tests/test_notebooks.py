@@ -9,9 +9,9 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from rgpr.paper import results, settings
-from rgpr.paper.methods import bases, poster
-from rgpr.runner.notebooks.catalogue import notebooks
+from rgpr_lab import results, settings
+from rgpr_lab.methods import bases, poster
+from rgpr_lab.runner.notebooks.catalogue import notebooks
 from tests.reruns import assert_cells_can_be_run_again
 
 NOTEBOOKS = [notebook for name, notebook in notebooks().items() if name != "index"]
@@ -140,7 +140,7 @@ def test_an_open_cell_needs_none_of_the_experiments_plumbing(notebook):
     """A reader who lifts it has only to supply a device, a file name or a figure."""
     code, plumbing = cells(notebook.name, "code"), {"run"}
     for node in ast.walk(ast.parse(code[1].source)):
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("rgpr.paper"):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("rgpr_lab"):
             plumbing |= {each.asname or each.name for each in node.names}
     for cell in (cell for cell in code if "unfolded" in cell.metadata.get("tags", ())):
         source = re.sub(r"run\.(device|path|about)|plots\.(panels|finish)", "given", cell.source)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import torch
@@ -62,6 +63,7 @@ class VariationalMethod(BaseMethod):
         lr: float | None = None,
         batch_size: int = batches.BATCH_SIZE,
         seed: int = 0,
+        after_epoch: Callable[[Self], object] | None = None,
     ) -> Self:
         """Maximise the ELBO with Adam, at a learning rate that falls linearly to zero.
 
@@ -72,6 +74,7 @@ class VariationalMethod(BaseMethod):
                 than its network, 0.002 and then 0.0002.
             batch_size: Rows per step.
             seed: For the inducing points, the order of the rows and the Monte Carlo draws.
+            after_epoch: Is given the model as it stands after each epoch, for a learning curve.
 
         Examples:
             >>> base = rgpr.gp.SVGP(inducing_points=10).fit(train, epochs=5, lr=0.1, batch_size=64)
@@ -89,7 +92,7 @@ class VariationalMethod(BaseMethod):
                 draft._layout = draft._lay_out(points, y)
                 draft._parts = draft._build()
             draft._place()
-            draft._train(data, rows, epochs, rate, batch_size, seed)
+            draft._train(data, rows, epochs, rate, batch_size, seed, after_epoch)
             draft._freeze()
 
         self._fit_by_training(train, lr, [0.02, 0.002, 0.0002])
@@ -214,7 +217,14 @@ class VariationalMethod(BaseMethod):
         return rows, kept[2:], kept[1]
 
     def _train(
-        self, data: batches.Data, rows: int, epochs: int | None, lr: float, size: int, seed: int
+        self,
+        data: batches.Data,
+        rows: int,
+        epochs: int | None,
+        lr: float,
+        size: int,
+        seed: int,
+        watcher: Callable[[Self], object] | None,
     ) -> None:
         self._start_training()
         fewest = training.fewest_rows(self._parts)
@@ -234,14 +244,14 @@ class VariationalMethod(BaseMethod):
 
         options: dict[str, Any] = {"epochs": epochs, "seed": seed, "batch_size": size}
         options |= {"label": type(self).__name__, "read": self._reader.examples, "fewest": fewest}
-        options |= {"after_step": schedule.step, "after_epoch": lambda done: self._show()}
+        options |= {"after_step": schedule.step, "after_epoch": lambda done: self._show(watcher)}
         training.train(loss, optimizer, data, **options)
         self._parts.eval()
         if self._family.HAS_NOISE:
             self._noise_std = log_noise.detach().exp().cpu()
 
-    def _show(self) -> None:
-        if (watcher := training.WATCHER.get()) is not None:
+    def _show(self, watcher: Callable[[Self], object] | None) -> None:
+        if watcher is not None:
             view = copy.copy(self)
             view._parts.eval()
             view._freeze()

@@ -11,19 +11,10 @@ from torch.nn import functional
 from rgpr._core.precision import single
 from rgpr._passes.data import nested, padding
 from rgpr._passes.data.nested import FIRST, Inputs
-from rgpr._passes.taps.plan import Plan, Tap
+from rgpr._passes.taps.plan import Plan
 from rgpr._passes.taps.views import View
 
 _SKIPPED_AT_ONCE = 2**20  # random numbers
-
-
-def synthetic_outliers(x: Tensor, seed: int = 0) -> Tensor:
-    """One outlier per row of `x`, as `Outliers` makes them."""
-    maker = Outliers(Plan([Tap(FIRST, None, View())], [], []))
-    maker.observe(x)
-    (outliers,) = maker.like([x], seed)
-    assert isinstance(outliers, Tensor)
-    return outliers
 
 
 class Outliers:

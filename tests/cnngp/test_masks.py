@@ -4,7 +4,7 @@ from torch import nn
 
 from rgpr import cnngp
 from rgpr._passes.network import coins
-from rgpr.paper.networks import backbones
+from rgpr_lab.networks import backbones
 
 
 def dropped_layer():

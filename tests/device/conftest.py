@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from rgpr._core import precision
-from rgpr.paper.experiments import environment
+from rgpr_lab.experiments import environment
 from tests.device import simulated
 
 REAL = os.environ.get("RGPR_DEVICE")

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from rgpr.paper import profiles, results
-from rgpr.paper.data import datasets
-from rgpr.paper.methods import poster
-from rgpr.paper.networks import recipes
+from rgpr_lab import profiles, results
+from rgpr_lab.data import datasets
+from rgpr_lab.methods import poster
+from rgpr_lab.networks import recipes
 
 PAPER = profiles.named("paper")
 SMALL = {"width": 4, "epochs": 1, "batch_size": 8, "bfloat16": False}

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 import rgpr
-from rgpr.paper.methods import poster
-from rgpr.paper.networks import noise, recipes
+from rgpr_lab.methods import poster
+from rgpr_lab.networks import noise, recipes
 from tests import cases
 from tests.device import simulated
 from tests.device.test_recipes import RECIPES, SMALL, random_data

@@ -38,7 +38,7 @@ class Check:
         self.device = device
         self.folder = folder
         self.deadline = time.monotonic() + seconds
-        paths = [ROOT, folder / "packages", os.environ.get("PYTHONPATH")]
+        paths = [ROOT, ROOT / "notebooks", folder / "packages", os.environ.get("PYTHONPATH")]
         self.variables = os.environ | {
             "PYTHONPATH": os.pathsep.join(str(path) for path in paths if path),
             "RGPR_CACHE": str(folder / "cache"),

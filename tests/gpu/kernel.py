@@ -9,7 +9,7 @@ def _watch_the_device():
     import torch
     from IPython import get_ipython
 
-    from rgpr.paper.experiments import environment
+    from rgpr_lab.experiments import environment
 
     def work():
         """How many tensors have been made on a GPU, or None if it does not count them."""

@@ -7,7 +7,7 @@ import torchvision
 from torch import nn
 
 import rgpr
-from rgpr.paper.networks import architectures
+from rgpr_lab.networks import architectures
 from tests import cases
 
 RESNET = ["maxpool", "layer1", "layer2", "layer3", "layer4"]

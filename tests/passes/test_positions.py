@@ -7,7 +7,7 @@ from torch import nn
 
 import rgpr
 from rgpr.decisions import conformal
-from rgpr.paper.experiments.benchmarks import peak_megabytes
+from rgpr_lab.experiments.benchmarks import peak_megabytes
 from tests import zoo
 from tests.test_module import through_onnx
 

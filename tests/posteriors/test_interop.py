@@ -4,7 +4,7 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 import rgpr
-from rgpr.paper.networks.architectures import mlp
+from rgpr_lab.networks.architectures import mlp
 from tests import cases
 
 

@@ -9,8 +9,8 @@ import json
 import sys
 from pathlib import Path
 
-from rgpr.runner import cli
-from rgpr.runner.notebooks import catalogue
+from rgpr_lab.runner import cli
+from rgpr_lab.runner.notebooks import catalogue
 
 MODULES = ["rgpr", "rgpr.kernels", "rgpr.metrics", "rgpr.plots", "rgpr.gp", "rgpr.cnngp"]
 # The methods and properties that the manual or the API reference names.

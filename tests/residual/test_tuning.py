@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import rgpr
-from rgpr.residual.outliers import synthetic_outliers
+from rgpr_lab.data import outliers as experiments
 from tests import cases
 
 VALIDATION = cases.data(seed=1, rows=200)
@@ -74,6 +74,24 @@ def test_each_row_passes_through_the_network_once():
     model.base.network.register_forward_hook(lambda _, args, out: rows.append(len(out)))
     model.tune(VALIDATION)
     assert sum(rows) == 2 * 200
+
+
+def synthetic_outliers(x, seed=0):
+    """Those that `tune` shows a base method after the validation rows."""
+
+    class Noting(rgpr.BaseMethod):
+        def outputs(self, x, samples, seed):
+            shown.append(x)
+            return rgpr.Gaussian(self.forward(x), torch.ones(len(x), 2))
+
+    shown, network = [], torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(x[0].numel(), 2))
+    rgpr.RGPR(Noting(network)).fit(x).tune((x, network(x).argmax(dim=1)), seed=seed)
+    return torch.cat(shown)[-len(x) :]
+
+
+def test_the_experiments_noise_set_is_that_of_tuning():
+    x = torch.rand(150, 3, 8, 9)
+    torch.testing.assert_close(experiments.noise(x, 4), synthetic_outliers(x, seed=4))
 
 
 @pytest.mark.parametrize("shape", [(5,), (2, 9), (3, 12, 10)])

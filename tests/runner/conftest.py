@@ -2,7 +2,7 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from rgpr.paper.experiments import environment
+from rgpr_lab.experiments import environment
 
 PARAMETERS = """profile = "quick"  # one of quick, cpu
 rate = 0.5

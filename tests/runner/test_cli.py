@@ -6,9 +6,9 @@ import nbformat
 import pandas as pd
 import pytest
 
-from rgpr.paper import results
-from rgpr.runner.cli import main
-from rgpr.runner.notebooks.catalogue import notebooks
+from rgpr_lab import results
+from rgpr_lab.runner.cli import main
+from rgpr_lab.runner.notebooks.catalogue import notebooks
 
 
 def test_list_shows_every_notebook_with_its_parameters(capsys):

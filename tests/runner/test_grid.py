@@ -1,8 +1,8 @@
 import pytest
 
-from rgpr.paper.experiments import environment
-from rgpr.runner.cli import main
-from rgpr.runner.sweeps import grid
+from rgpr_lab.experiments import environment
+from rgpr_lab.runner.cli import main
+from rgpr_lab.runner.sweeps import grid
 
 
 def jobs(tmp_path, text):
@@ -68,9 +68,9 @@ def test_the_whole_grid_is_checked_before_any_job(arguments, message, tmp_path, 
 
 
 def test_the_papers_grid_has_a_job_for_every_case_of_every_claim(tmp_path):
-    from rgpr.paper.claims import CLAIMS
-    from rgpr.paper.claims.verdicts import matches
-    from rgpr.paper.profiles import PROFILES
+    from rgpr_lab.claims import CLAIMS
+    from rgpr_lab.claims.verdicts import matches
+    from rgpr_lab.profiles import PROFILES
 
     found = grid.jobs(grid.from_file(environment.NOTEBOOKS / "papers.yaml"), here=True)
     assert {job.given["profile"] for job in found} == {"paper"}

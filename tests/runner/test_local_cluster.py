@@ -6,7 +6,7 @@ import ssl
 import distributed
 import pytest
 
-from rgpr.runner.sweeps import cluster
+from rgpr_lab.runner.sweeps import cluster
 
 
 def test_the_scheduler_admits_nobody_without_its_keys():

@@ -8,8 +8,8 @@ import filelock
 import nbformat
 import pytest
 
-from rgpr.paper import results
-from rgpr.runner.cli import main
+from rgpr_lab import results
+from rgpr_lab.runner.cli import main
 
 SAVED = Path(__file__).parents[1] / "saved" / "v1"
 TOUCH = "open('ran', 'w').close()"

@@ -7,7 +7,7 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
-from rgpr.runner.cli import main
+from rgpr_lab.runner.cli import main
 
 DECLARATIONS = """%config InlineBackend.figure_format = "png"
 from pathlib import Path
@@ -89,7 +89,7 @@ def test_each_warning_reaches_the_terminal_once_and_nothing_else_does(capsys):
 print("chatter", file=sys.stderr)
 warnings.warn("Row 7 was " + "dropped.")
 warnings.warn("Row 7 was " + "dropped.")
-import rgpr.paper.display.page  # which shortens their form
+import rgpr_lab.display.page  # which shortens their form
 warnings.warn("So was row 8.")"""
     write("own.ipynb", "", code)
     assert main(["run", "own.ipynb"]) == 0

@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from rgpr.runner.cli import main
+from rgpr_lab.runner.cli import main
 
 
 def pages(folder):

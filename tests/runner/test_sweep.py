@@ -15,9 +15,9 @@ import psutil
 import pytest
 
 import rgpr
-from rgpr.paper import results
-from rgpr.runner.cli import main
-from rgpr.runner.sweeps.sweep_folder import VERSION, SweepFolder
+from rgpr_lab import results
+from rgpr_lab.runner.cli import main
+from rgpr_lab.runner.sweeps.sweep_folder import VERSION, SweepFolder
 
 BIN = Path(sys.executable).parent
 SAVED = Path(__file__).parents[1] / "saved"
@@ -184,8 +184,8 @@ def test_two_jobs_that_need_one_network_train_it_once(add, monkeypatch, tmp_path
     monkeypatch.setenv("RGPR_CACHE", str(tmp_path / "cache"))
     code = """
 import pathlib, time, torch
-from rgpr.paper.data import datasets
-from rgpr.paper.networks import recipes
+from rgpr_lab.data import datasets
+from rgpr_lab.networks import recipes
 train = recipes._train
 recipes._train = lambda *given: (pathlib.Path(f"trained-{seed}").touch(), train(*given))
 pathlib.Path(f"ready-{seed}").touch()

@@ -11,10 +11,10 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
-from rgpr.paper import claims
-from rgpr.paper.claims.verdicts import OURS
-from rgpr.runner.notebooks.catalogue import notebooks
-from rgpr.runner.report import guide
+from rgpr_lab import claims
+from rgpr_lab.claims.verdicts import OURS
+from rgpr_lab.runner.notebooks.catalogue import notebooks
+from rgpr_lab.runner.report import guide
 
 pytestmark = pytest.mark.xdist_group("report")  # so that only one process makes it
 PAGES = ["index", "guide", *[*guide.entries()][1:], "all-claims", "api-reference"]

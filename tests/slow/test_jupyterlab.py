@@ -11,8 +11,8 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
-from rgpr.runner.cli import main
-from rgpr.runner.notebooks.catalogue import notebooks
+from rgpr_lab.runner.cli import main
+from rgpr_lab.runner.notebooks.catalogue import notebooks
 from tests.slow.test_browser import SCROLLED, UNFOLD, every, find
 
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from rgpr.paper import profiles, results
-from rgpr.paper.data import datasets
-from rgpr.paper.experiments import environment
-from rgpr.paper.methods import bases, poster
-from rgpr.paper.networks import public, recipes
-from rgpr.runner.sweeps import grid
+from rgpr_lab import profiles, results
+from rgpr_lab.data import datasets
+from rgpr_lab.experiments import environment
+from rgpr_lab.methods import bases, poster
+from rgpr_lab.networks import public, recipes
+from rgpr_lab.runner.sweeps import grid
 
 JOBS = grid.jobs(grid.from_file(environment.NOTEBOOKS / "papers.yaml"), here=True)
 SHAPES = {"mnist": (1, 28, 10), "cifar10": (3, 32, 10), "svhn": (3, 32, 10)}

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rgpr.paper.experiments import results_file
-from rgpr.paper.results import SHARES
-from rgpr.runner.notebooks.catalogue import notebooks
+from rgpr_lab.experiments import results_file
+from rgpr_lab.results import SHARES
+from rgpr_lab.runner.notebooks.catalogue import notebooks
 from tests.reruns import TIMINGS
 
 pytestmark = pytest.mark.xdist_group("report")

@@ -11,7 +11,7 @@ import torch
 
 import rgpr
 from rgpr._storage import versions as storage
-from rgpr.paper.networks.architectures import mlp
+from rgpr_lab.networks.architectures import mlp
 from tests import cases
 from tests.saved import archive, calibrated, shapes
 

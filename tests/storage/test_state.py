@@ -77,7 +77,7 @@ def test_saving_again_keeps_the_mode_and_writes_through_a_link(tmp_path):
 
 
 def test_tuning_holds_one_batch_of_images_however_many_there_are():
-    from rgpr.paper.experiments.benchmarks import peak_megabytes
+    from rgpr_lab.experiments.benchmarks import peak_megabytes
 
     net = nn.Sequential(nn.Conv2d(3, 2, 8, 8), nn.ReLU(), nn.Flatten(), nn.Linear(32, 3))
     x, y = torch.rand(1280, 3, 32, 32), torch.arange(1280) % 3

@@ -1,11 +1,10 @@
-"""The one training loop, shared by SWAG, the GP models and the experiments' networks."""
+"""The one training loop, shared by SWAG and the GP models."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,6 @@ from rgpr._core import progress
 from rgpr._passes.data import batches
 
 _UNSEEN_STEPS = 25  # on a GPU, which has to stop whenever we look at the loss
-# For the experiments' learning curves: after each epoch, a GP model shows itself to this function.
-WATCHER: ContextVar[Callable[[Any], None] | None] = ContextVar("watcher", default=None)
 
 
 @contextmanager
@@ -53,14 +50,12 @@ def train(
     label: str,
     batch_size: int = batches.BATCH_SIZE,
     read: Callable[..., Iterable[tuple[Any, Tensor]]] = batches.examples,
-    start: int = 0,
     fewest: int = 2,
     after_step: Callable[[], object] = lambda: None,
     after_epoch: Callable[[int], object] = lambda done: None,
 ) -> None:
-    """Minimise `loss(inputs, targets)` from epoch `start` to `epochs`.
+    """Minimise `loss(inputs, targets)` for so many `epochs`.
 
-    Each epoch is seeded by its number, so a resumed run equals an uninterrupted one.
     `read` makes the batches. One of less than `fewest` rows is skipped, since BatchNorm cannot
     train on a single row.
     """
@@ -75,7 +70,7 @@ def train(
             )
 
     with progress.labelled(label):
-        for epoch in progress.counted(range(start, epochs), epochs - start, "epoch"):
+        for epoch in progress.counted(range(epochs), epochs, "epoch"):
             steps = skipped = used = 0
             with seeded(seed, epoch) as generator, torch.enable_grad():
                 for x, y in read(data, batch_size, shuffle=generator):
