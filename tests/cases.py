@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import rgpr
-from rgpr._passes.network.training import seeded
+from rgpr_lab.networks.training import seeded
 
 
 def data(likelihood="classification", rows=96, outputs=3, seed=0, dtype=torch.float32):
@@ -47,12 +47,20 @@ def loss(outputs, targets):
     return nn.functional.cross_entropy(outputs, targets)
 
 
-def _ensemble(net, likelihood):
+def _members(net):
     other = copy.deepcopy(net)
     with torch.no_grad():
         list(other.parameters())[-1].add_(0.1)
         next(other.parameters()).mul_(1.05)
-    return rgpr.Ensemble([net, other], likelihood)
+    return [net, other]
+
+
+def networks(name, net=None, likelihood="classification"):
+    """Those that `rgpr.load` needs for this base method."""
+    net = network(likelihood) if net is None else net
+    if name == "ensemble":
+        return _members(net)
+    return [] if name == "svgp" else [net]
 
 
 _BRIEF = {"epochs": 3, "batch_size": 32}
@@ -65,7 +73,7 @@ BASES = {  # name: (constructor, options of fit)
     "linearized": (functools.partial(rgpr.KroneckerLaplace, prior_precision=50.0), {}),
     "sampled": (lambda net, kind: rgpr.KroneckerLaplace(net, kind, 500.0, "sampled"), {}),
     "swag": (functools.partial(rgpr.SWAG, samples=4), _BRIEF),
-    "ensemble": (_ensemble, {}),
+    "ensemble": (lambda net, kind: rgpr.Ensemble(_members(net), kind), {}),
     "dropout": (rgpr.MCDropout, {}),
     "svdkl": (functools.partial(rgpr.gp.SVDKL, grid_size=8), _BRIEF),
     "bno": (functools.partial(rgpr.gp.BNO, inducing_points=5), _BRIEF),

@@ -21,4 +21,5 @@ def assert_cells_can_be_run_again(name, folder):
         rows.assign(value=rows.value.mask(rows.metric.isin(TIMINGS))).drop(columns="time")
         for rows in map(results.read, [folder / "first.csv", folder / "runs" / f"{name}.csv"])
     )
+    assert first.value.notna().any()
     pd.testing.assert_frame_equal(second, first)

@@ -9,7 +9,6 @@ from torch.utils import data as loading
 
 import rgpr
 from rgpr import metrics
-from rgpr._passes.data import seen
 from rgpr_lab.networks.architectures import mlp
 from tests import cases
 
@@ -191,10 +190,15 @@ def test_faint_noise_on_blank_pixels_leaves_the_model_calibrated(form):
     assert ours < tempered + 0.03
 
 
-@pytest.mark.parametrize("kept", [2**17, 2**8])
-def test_training_rows_are_not_taken_for_held_out_ones(kept, monkeypatch):
-    monkeypatch.setattr(seen, "_KEPT", kept)
-    monkeypatch.setattr(seen, "_COMMONEST", 10)
+def test_training_rows_are_recognised_among_very_many():
+    train, (x, y) = cases.data(rows=150_000), cases.data(rows=2000, seed=1)
+    model = rgpr.RGPR(rgpr.PointEstimate(cases.network()), variance=1.0).fit(train)
+    with pytest.raises(ValueError, match="validation rows are also training rows"):
+        model.calibrate((torch.cat([train[0][:2000], x]), y.repeat(2)))
+    assert model.calibrate((x, y)).predict(x).calibrated
+
+
+def test_training_rows_are_not_taken_for_held_out_ones():
     net, (train, validation, _) = cases.network(), splits(rows=1200)
     mixed = tuple(torch.cat([a[-400:], b[:400]]) for a, b in zip(train, validation, strict=True))
     loader = loading.DataLoader(loading.TensorDataset(*train), 50, collate_fn=shaken)

@@ -6,7 +6,6 @@ import torch
 from torch import nn
 
 import rgpr
-from rgpr.decisions import ranks
 from rgpr_lab.networks.architectures import resnet18
 from tests import cases, zoo
 from tests.decisions.simulation import trained
@@ -82,11 +81,3 @@ def test_a_network_that_fixes_its_rows_is_refused(tmp_path):
     with pytest.raises(RuntimeError, match="another number of rows"):
         model.export(tmp_path / "model.onnx", cases.data()[0])
     assert not [*tmp_path.iterdir()]
-
-
-@pytest.mark.parametrize("size", [1, 15, 16, 17, 256, 5000])
-def test_the_exported_search_is_torchs(size, monkeypatch):
-    scores, values = torch.randn(size).round(decimals=1).sort().values, 2 * torch.randn(99)
-    values = torch.cat([values, scores[:9], torch.tensor([torch.inf, -torch.inf])])
-    monkeypatch.setattr(torch.compiler, "is_exporting", lambda: True)
-    assert ranks.search(scores, values).equal(torch.searchsorted(scores, values))

@@ -10,6 +10,8 @@ import pytest
 ROOT = Path(__file__).parents[1]
 SOURCES = sorted((ROOT / "rgpr").rglob("*.py"))
 LAB = sorted((ROOT / "notebooks" / "rgpr_lab").rglob("*.py"))
+# The device tests must tell rgpr that the simulated device lacks float64.
+TESTS = [p for p in ROOT.glob("tests/**/*.py") if p.parent.name not in ("internals", "device")]
 PUBLIC = ["rgpr", "rgpr.cnngp", "rgpr.gp", "rgpr.kernels", "rgpr.metrics", "rgpr.plots"]
 ORDER = """_core likelihoods _passes kernels decisions prediction calibrating metrics _storage
 answer predictor exported onnx_file model statistics posteriors novelty residual cnngp gp loading
@@ -43,9 +45,10 @@ def test_every_part_has_its_place_in_that_order():
     }
 
 
-def test_the_lab_imports_only_public_names():
+@pytest.mark.parametrize("paths", [LAB, TESTS], ids=["the lab", "the tests"])
+def test_only_public_names_are_imported(paths):
     public = {f"{m}.{name}" for m in PUBLIC for name in importlib.import_module(m).__all__}
-    taken = {name for path in LAB for name in imports(path) if name.split(".")[0] == "rgpr"}
+    taken = {name for path in paths for name in imports(path) if name.split(".")[0] == "rgpr"}
     assert "rgpr.metrics" in taken
     assert taken <= {*PUBLIC, *public}
 

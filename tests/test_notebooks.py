@@ -72,13 +72,14 @@ def test_nothing_is_recorded_under_a_parameters_old_value(tmp_path):
 
 
 def test_the_glossary_has_every_short_name_that_a_page_uses():
-    glossary, missing = cells("index", "markdown")[0].source.partition("## Glossary")[2], set()
+    glossary, used = cells("index", "markdown")[0].source.partition("## Glossary")[2], set()
     for name in notebooks():
         prose = " ".join(cell.source for cell in cells(name, "markdown"))
         prose = re.sub(r"```.*?```|`[^`]*`|\$[^$]*\$|\]\([^)]*\)", "", prose, flags=re.DOTALL)
         short = {word.removesuffix("s") for word in re.findall(r"\b\w*[A-Z]\w*[A-Z]\w*", prose)}
-        missing |= {word for word in short if not re.search(rf"\b{word}", glossary)}
-    assert not missing
+        used |= short
+    assert {"RGPR", "AUROC"} <= used
+    assert not {word for word in used if not re.search(rf"\b{word}", glossary)}
 
 
 def test_nbval_fails_on_a_planted_wrong_number(tmp_path):
@@ -142,7 +143,10 @@ def test_an_open_cell_needs_none_of_the_experiments_plumbing(notebook):
     for node in ast.walk(ast.parse(code[1].source)):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("rgpr_lab"):
             plumbing |= {each.asname or each.name for each in node.names}
-    for cell in (cell for cell in code if "unfolded" in cell.metadata.get("tags", ())):
+    unfolded = [cell for cell in code if "unfolded" in cell.metadata.get("tags", ())]
+    assert unfolded
+    assert len(plumbing) > 1
+    for cell in unfolded:
         source = re.sub(r"run\.(device|path|about)|plots\.(panels|finish)", "given", cell.source)
         used = {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
         assert not used & plumbing
@@ -150,10 +154,12 @@ def test_an_open_cell_needs_none_of_the_experiments_plumbing(notebook):
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda notebook: notebook.name)
 def test_every_table_says_which_run_it_is_from_and_no_cell_floods_the_page(notebook):
-    for cell in cells(notebook.name, "code"):
-        assert len(cell.outputs) <= 8
-        for output in (each for each in cell.outputs if each.output_type == "display_data"):
-            if "image/png" in output.data:
-                assert output.metadata["image/png"]["alt"]
-            text = output.data.get("text/html", "")
-            assert len(re.findall("Recorded cpu run|This quick run", text)) >= text.count("<table")
+    code = cells(notebook.name, "code")
+    assert max(len(cell.outputs) for cell in code) <= 8
+    shown = [each for cell in code for each in cell.outputs if each.output_type == "display_data"]
+    assert shown
+    for output in shown:
+        if "image/png" in output.data:
+            assert output.metadata["image/png"]["alt"]
+        text = output.data.get("text/html", "")
+        assert len(re.findall("Recorded cpu run|This quick run", text)) >= text.count("<table")

@@ -85,8 +85,11 @@ def test_a_head_that_is_sure_of_classes_which_the_data_lack_does_not_mislead(tmp
     loaded = rgpr.load(tmp_path / "model", net)
     assert loaded.predict(test).novelty.equal(model.predict(test).novelty)
     assert not any(len(given) in tensor.shape for tensor in stored.values())
-    (clusters,) = (part for part in loaded._term.parts if "squares" in part)
-    means = clusters["centres"].T @ clusters["whitening"].inverse()
+    size = unit.shape[1]
+    whitenings = [each.double() for each in stored.values() if each.shape == (size, size)]
+    centres = [each.double().T for each in stored.values() if each.ndim == 2 and len(each) == size]
+    means = torch.cat([each @ whitening.pinverse() for each in centres for whitening in whitenings])
+    assert torch.cdist(means, unit.double()).min() < 0.7  # the clusters' centres are among them
     assert torch.cdist(means, unit.double()).min() > 0.05  # none is one row's features
     assert_agrees(model.module()(test), model.predict(test), 1e-3)
 

@@ -8,7 +8,7 @@ import transformers
 from torch import nn
 from torch.nn.utils import rnn
 
-from rgpr._passes.network.training import seeded
+from rgpr_lab.networks.training import seeded
 
 ROWS, LENGTH, CLASSES = 24, 9, 3
 

@@ -55,6 +55,8 @@ class NetworkReader(NamedTuple):
         listed = classes.of_data(data) if self.schema.family.HAS_LOGITS else None
 
         def numbered(x: Inputs, targets: Any) -> Any:
+            if listed is None and isinstance(targets, Tensor):
+                return targets
             if len(x) and not self.schema.shapes:  # the classes are known once the network has run
                 self._checked(x[:batch_size], 0, listed)
             return classes.numbered(targets, listed, self.schema)

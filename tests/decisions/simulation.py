@@ -1,23 +1,36 @@
-"""Predictions and data whose truth is known, without a network where none is needed."""
+"""Models and data whose truth is known."""
+
+import copy
+import functools
 
 import torch
 from torch import nn
 
 import rgpr
-from rgpr.calibrating import calibration
 
 
-def predicted(logits, novelty=None, held_out=None):
-    logits = logits.double()
-    novelty = torch.randn(len(logits)) if novelty is None else novelty
-    more = {} if held_out is None else {"_calibration": held_out}
-    probs, zeros = logits.softmax(dim=1), torch.zeros_like(logits)
-    return rgpr.Prediction(logits, zeros, zeros[:, 0], probs, _novelty=novelty.double(), **more)
+def calibrated(logits, labels=None):
+    """A model whose inputs are the logits themselves. Its novelty is 1 − their confidence."""
+    model = copy.deepcopy(_identity(logits.shape[1]))
+    return model.calibrate(logits if labels is None else (logits, labels))
 
 
-def calibrated(logits, labels, novelty=None, owners=None):
-    owners = torch.arange(len(logits)) if owners is None else owners
-    return calibration(predicted(logits, novelty), labels, owners, ignored=-100, detects=True)
+@functools.cache
+def _identity(size):
+    far = 1e3 + torch.arange(9.0 * size).view(9, size)  # so that no other row is a training row
+    return rgpr.RGPR(rgpr.PointEstimate(nn.Identity()), variance=0.0).fit(far)
+
+
+def with_novelty(labels, novelty, size):
+    """Logits that give these labels, and whose doubt rises with `novelty`, which is below 49."""
+    doubt = (50 + novelty.double()) / 200
+    return torch.eye(size).double()[labels] * ((size - 1) * (1 / doubt - 1)).log()[:, None]
+
+
+def identity_tagger(size):
+    tagger = nn.Linear(size, size)
+    tagger.weight.data, tagger.bias.data = torch.eye(size), torch.zeros(size)
+    return tagger
 
 
 def classes(rows, shares, apart=2.5, ties=False):

@@ -5,7 +5,7 @@ import torch
 
 import rgpr
 from tests import cases
-from tests.decisions.simulation import calibrated, classes, predicted
+from tests.decisions.simulation import calibrated, classes, with_novelty
 from tests.passes.test_positions import Segmenter, scenes
 
 EVEN = [1.0, 1.0, 1.0]
@@ -17,11 +17,11 @@ EVEN = [1.0, 1.0, 1.0]
 )
 def test_the_budget_holds_with_the_stated_probability(rows, sharpness, least, ties):
     (logits, labels), errors, shares = classes(30_000, EVEN, 2, ties), [], []
-    wrong, novelty = logits.argmax(dim=1) != labels, torch.randn(30_000)
-    for _ in range(60):
+    wrong = logits.argmax(dim=1) != labels
+    for _ in range(120):
         held, targets = classes(rows, EVEN, 2, ties)
-        held_out = calibrated(sharpness * held, targets)
-        accepted = predicted(sharpness * logits, novelty, held_out).accept(0.05)
+        model = calibrated(sharpness * held, targets)
+        accepted = model.predict(sharpness * logits, batch_size=30_000).accept(0.05)
         errors.append(wrong[accepted].sum() / max(accepted.sum(), 1))
         shares.append(accepted.double().mean())
     assert wrong.double().mean() > 0.12
@@ -31,17 +31,17 @@ def test_the_budget_holds_with_the_stated_probability(rows, sharpness, least, ti
 
 def test_nothing_is_accepted_if_the_budget_cannot_be_met():
     logits, labels = 9 * torch.randn(2000, 3), torch.randint(3, (2000,))
-    assert not predicted(logits, held_out=calibrated(logits, labels)).accept(0.2).any()
+    assert not calibrated(logits, labels).predict(logits).accept(0.2).any()
 
 
 def test_too_few_rows_are_refused_with_the_number_that_is_enough():
     logits, labels = 20 * torch.eye(3).repeat(26, 1), torch.arange(78) % 3
-    few = predicted(logits, held_out=calibrated(logits[1:], labels[1:]))
+    few = calibrated(logits[1:], labels[1:]).predict(logits)
     with pytest.raises(ValueError, match="0.05 needs at least 78 held-out rows.*on 77"):
         few.accept(0.05)
     with pytest.raises(ValueError, match="such as 0.05, not 5"):
         few.accept(5)
-    assert predicted(logits, torch.zeros(78), calibrated(logits, labels)).accept(0.05).all()
+    assert calibrated(logits, labels).predict(logits).accept(0.05).all()
 
 
 def test_far_inputs_are_never_accepted_even_if_all_others_are():
@@ -57,15 +57,16 @@ def test_far_inputs_are_never_accepted_even_if_all_others_are():
 
 @pytest.mark.parametrize("ties", [False, True])
 @pytest.mark.parametrize(("held", "new"), [(20, 1), (20, 5000), (200, 30)])
-def test_false_alarms_keep_their_level_however_large_the_batch(held, new, ties, monkeypatch):
-    monkeypatch.setattr("rgpr.decisions.drift._DRAWS", 39)
+def test_false_alarms_keep_their_level_however_large_the_batch(held, new, ties):
+    def logits(rows, shift=0.0):
+        novelty = torch.randn(rows).round(decimals=9 * (not ties)) + shift
+        return with_novelty(torch.zeros(rows).long(), novelty, 2)
 
     def drift(shift=0.0):
-        old, now = (torch.randn(rows).round(decimals=9 * (not ties)) for rows in (held, new))
-        held_out = calibrated(torch.zeros(held, 2), None, old)
-        return predicted(torch.zeros(new, 2), (now + shift) * (1 + 1e-7), held_out).drift
+        rounded = logits(new, shift) * (1 + 1e-7)
+        return calibrated(logits(held)).predict(rounded, batch_size=new).drift
 
-    found = torch.tensor([drift() for _ in range(300)])
+    found = torch.tensor([drift() for _ in range(600 if new == 1 else 300)])
     assert (found <= 0.1).double().mean() < 0.14
     assert (found <= 0.5).double().mean() > 0.25
     assert new == 1 or drift(2.0) <= 0.05

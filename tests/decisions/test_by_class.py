@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import rgpr
-from tests.decisions.simulation import calibrated, classes, predicted, trained
+from tests.decisions.simulation import calibrated, classes, identity_tagger, trained, with_novelty
 
 RARE = [0.485, 0.485, 0.03]
 
@@ -16,7 +16,7 @@ def test_sets_cover_all_rows_and_each_class_that_has_enough(rows, ties):
     covered = []
     for _ in range(150):
         logits, labels = classes(400, RARE, ties=ties)
-        sets = predicted(logits, held_out=calibrated(*classes(rows, RARE, ties=ties))).sets(0.9)
+        sets = calibrated(*classes(rows, RARE, ties=ties)).predict(logits, batch_size=400).sets(0.9)
         covered.append(torch.stack([sets[range(400), labels], labels]))
     right, labels = torch.cat(covered, dim=1)
     assert 0.89 < right.double().mean() < 0.96
@@ -31,7 +31,7 @@ def test_over_all_choices_of_the_new_row_no_group_misses_more_than_its_share(cou
     missed = torch.zeros(len(labels))
     for new in range(len(labels)):
         others = torch.arange(len(labels)) != new
-        found = predicted(logits[new, None], held_out=calibrated(logits[others], labels[others]))
+        found = calibrated(logits[others], labels[others]).predict(logits[new, None])
         missed[new] = ~found.sets(0.9)[0, labels[new]]
     assert len(labels) // 10 - 2 <= missed.sum() <= len(labels) // 10
     assert missed[labels == 0].sum() <= counts[0] // 10
@@ -40,12 +40,17 @@ def test_over_all_choices_of_the_new_row_no_group_misses_more_than_its_share(cou
 @pytest.mark.parametrize(("size", "rows"), [(100, 1000), (100, 5000), (1000, 5000)])
 def test_with_few_rows_of_many_classes_the_sets_and_the_p_values_are_the_common_ones(size, rows):
     (logits, labels), new = classes(rows, [1.0] * size, 3), classes(300, [1.0] * size, 3)[0]
-    novelty, strange = torch.randn(rows) + labels / size, 2 + torch.randn(300)
-    found = predicted(new, strange, calibrated(logits, labels, novelty))
+    model = calibrated(logits, labels)
+    found, novelty, strange = (
+        model.predict(new),
+        model.predict(logits).novelty,
+        model.predict(0.7 * new),
+    )
     common = logits.softmax(dim=1)[range(rows), labels].quantile(0.1)
     assert found.sets(0.9).sum() / (found.probs >= common).sum() == pytest.approx(1, abs=0.03)
-    caught = (found.p_value <= 0.05).double().mean()
-    assert caught == pytest.approx(float((strange > novelty.quantile(0.95)).sum() / 300), abs=0.01)
+    caught, beyond = strange.p_value <= 0.05, strange.novelty > novelty.quantile(0.95)
+    assert beyond.double().mean() > 0.1
+    assert caught.double().mean() == pytest.approx(beyond.double().mean().item(), abs=0.01)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -58,7 +63,7 @@ def test_the_sets_are_torchcps(size):
     kind = predictor.ClassWisePredictor if size == 3 else predictor.SplitPredictor
     theirs = kind(score.THR())
     theirs.calculate_threshold(logits.double(), labels, 0.1 + 1e-6)
-    sets = predicted(new, held_out=calibrated(logits, labels)).sets(0.9)
+    sets = calibrated(logits, labels).predict(new).sets(0.9)
     assert sets.equal(theirs.predict_with_logits(new).bool())
 
 
@@ -66,16 +71,20 @@ def test_the_sets_are_torchcps(size):
 @pytest.mark.parametrize("rows", [300, 2000])
 def test_a_class_that_looks_strange_is_rejected_no_more_than_the_others(rows, ties):
     def draw(rows):
-        logits, labels = classes(rows, RARE, 5, ties)
+        labels = torch.multinomial(torch.tensor(RARE), rows, replacement=True)
         novelty = torch.randn(rows) + 3 * (labels == 2)
-        return logits, labels, novelty.round() if ties else novelty
+        return labels, novelty.round() if ties else novelty
+
+    def p_values(shift):
+        return model.predict(with_novelty(labels, novelty + shift, 3), batch_size=1000).p_value
 
     rejected, caught = [], []
     for _ in range(100):
-        held_out, (logits, labels, novelty) = calibrated(*draw(rows)), draw(1000)
-        rejected.append(torch.stack([predicted(logits, novelty, held_out).p_value <= 0.05, labels]))
-        caught.append(predicted(logits, novelty + 4, held_out).p_value[labels < 2] <= 0.05)
-        assert predicted(logits, novelty + 1e3, held_out).p_value.max() == 1 / (rows + 1)
+        held, scores = draw(rows)
+        model, (labels, novelty) = calibrated(with_novelty(held, scores, 3), held), draw(1000)
+        rejected.append(torch.stack([p_values(0) <= 0.05, labels]))
+        caught.append(p_values(4)[labels < 2] <= 0.05)
+        assert p_values(40).max() == 1 / (rows + 1)
     flags, labels = torch.cat(rejected, dim=1)
     assert flags.double().mean() <= 0.05
     # The common p-value alone rejects three quarters of them. With 9 rows, 1 in 10 is the least.
@@ -107,13 +116,13 @@ def test_a_class_with_seven_training_rows_is_accepted_by_the_model_its_module_an
 def test_the_commonest_tag_does_not_hide_the_others():
     def sentences(count):
         logits, labels = classes(30 * count, [0.94, 0.03, 0.03], 2)
-        return logits, labels, None, torch.arange(count).repeat_interleave(30)
+        return logits.view(count, 30, 3), labels.view(count, 30)
 
-    covered = []
+    model, covered = rgpr.fit(identity_tagger(3), sentences(100), sentences(100)), []
     for _ in range(20):
-        logits, labels, *_ = sentences(100)
-        sets = predicted(logits, held_out=calibrated(*sentences(100))).sets(0.9)
-        covered.append(torch.stack([sets[range(3000), labels], labels]))
+        logits, labels = sentences(100)
+        sets = model.calibrate(sentences(100)).predict(logits).sets(0.9)
+        covered.append(torch.stack([sets.gather(2, labels[..., None]).flatten(), labels.flatten()]))
     right, labels = torch.cat(covered, dim=1)
     assert all(0.88 < right[labels == each].double().mean() < 0.97 for each in range(3))
 

@@ -34,7 +34,7 @@ def test_every_base_can_be_calibrated_and_keeps_that_when_saved(name, kind, tmp_
     model = cases.fitted(name, None, kind).calibrate(cases.data(kind, 1000, seed=1))
     model.save(tmp_path / "model")
     x, y = cases.data(kind, 1000, seed=2)
-    found = rgpr.load(tmp_path / "model", model._reader.networks).predict(x)
+    found = rgpr.load(tmp_path / "model", cases.networks(name, None, kind)).predict(x)
     if kind == "classification":
         right = found.sets(0.9).gather(1, y[:, None])
     else:

@@ -62,7 +62,8 @@ def test_with_the_same_mean_and_scale_the_intervals_are_mapies():
 
     model, _, (x, y), _ = fitted(uneven=True, rows=(500, 500), steps=50)
     found = model.calibrate((x[:499], y[:499])).predict(x)
-    columns = torch.stack([found.mean[:, 0], found._error_std[:, 0]], dim=1).numpy()
+    lower, upper = found.interval(0.5)  # whose width is a multiple of the scale, as at any level
+    columns = torch.stack([found.mean[:, 0], (upper - lower)[:, 0]], dim=1).numpy()
     score = ResidualNormalisedScore(Given(1), prefit=True)
     theirs = SplitConformalRegressor(Given(0), 0.9, score, prefit=True)
     ends = theirs.conformalize(columns[:499], y[:499, 0].numpy()).predict_interval(columns)[1]

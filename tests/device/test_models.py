@@ -9,7 +9,7 @@ from torch import nn
 import rgpr
 from rgpr import cnngp
 from rgpr._core import precision
-from rgpr._passes.network.training import seeded
+from rgpr_lab.networks.training import seeded
 from tests import cases
 from tests.saved import calibrated
 from tests.test_module import assert_agrees
@@ -117,7 +117,9 @@ def test_a_default_device_changes_nothing(name, likelihood, device, tmp_path):
     def results():
         model = cases.extended(name, network, likelihood, train).tune(train).calibrate(validation)
         model.save(tmp_path / "model")
-        found = rgpr.load(tmp_path / "model", model._reader.networks).predict(x, seed=1)[:9]
+        found = rgpr.load(tmp_path / "model", cases.networks(name, network, likelihood)).predict(
+            x, seed=1
+        )[:9]
         drawn = model.predict(x, link="mc")
         return found.variance, found.p_value, found.mutual_information, drawn.novelty
 

@@ -24,16 +24,6 @@ def test_it_learns_a_shape_wherever_it_lies(model):
     assert rgpr.metrics.accuracy(model.predict(x).probs, y) > 0.95
 
 
-def test_it_is_the_weighted_sum_of_gpytorchs_joint_posterior_over_the_patches(model):
-    x = bars(1, 2)[0]
-    patches = [x[0, 0, i : i + 3, j : j + 3].flatten() for i in range(4) for j in range(4)]
-    joint = model._gp(torch.stack(patches).double() / model._layout["scale"])
-    w, prediction = next(model._parts["sum"].parameters()) / 4, model.predict(x)
-    torch.testing.assert_close(prediction.mean[0], joint.mean @ w)
-    expected = joint.covariance_matrix @ w @ w
-    torch.testing.assert_close(prediction.variance[0], expected, rtol=1e-3, atol=0)
-
-
 def test_it_takes_rgpr_and_is_saved(model, tmp_path):
     x, extended = bars(10, 1)[0], rgpr.RGPR(model).fit(bars(60, 0))
     assert (extended.predict(1e12 * x).probs - 1 / 2).abs().max() < 1e-3

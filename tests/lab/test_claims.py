@@ -157,7 +157,9 @@ def test_the_scale_names_only_what_the_rule_has_used():
 
 @pytest.fixture(scope="module")
 def recorded():
-    return [run for name in notebooks() for run in results.recorded(name)]
+    runs = [run for name in notebooks() for run in results.recorded(name)]
+    assert runs
+    return runs
 
 
 def test_only_lsun_lacks_a_recorded_run(recorded):

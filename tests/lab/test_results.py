@@ -75,11 +75,13 @@ def test_a_measurement_made_again_replaces_the_first(run):
     assert results.read(run.path).query("metric == 'gap'").value.tolist() == [2, 3]
 
 
-@pytest.mark.parametrize("notebook", notebooks().values(), ids=lambda notebook: notebook.name)
-def test_the_command_of_every_recorded_run_still_exists(notebook):
-    for rows in results.recorded(notebook.name):
+def test_the_command_of_every_recorded_run_still_exists():
+    runs = [(each, rows) for each in notebooks().values() for rows in results.recorded(each.name)]
+    assert len(runs) == len(list((environment.NOTEBOOKS / "results").glob("*.csv"))) > 0
+    for notebook, rows in runs:
         for values in map(json.loads, set(rows.parameters)):
-            notebook.parse({name: str(value) for name, value in values.items()}, here=False)
+            typed = {name: str(value) for name, value in values.items()}
+            assert notebook.parse(typed, here=False) == values
 
 
 def test_a_compact_file_reads_as_the_whole_one(run, tmp_path):

@@ -7,9 +7,26 @@ from scipy.integrate import quad
 from scipy.special import expit
 from scipy.stats import norm
 
+import rgpr
 from rgpr import Gaussian, Samples
-from rgpr.likelihoods.outputs import monte_carlo, probit
 from tests import cases, dense
+
+
+def probit(outputs, residual, **options):
+    """The probabilities of a base method with these outputs, to which RGPR adds `residual`."""
+
+    class Given(rgpr.BaseMethod):
+        def outputs(self, x, samples, seed):
+            return outputs
+
+    base = Given(torch.nn.Linear(1, outputs.mean.shape[1]).double())
+    x = residual.double()[:, None] ** (1 / 3)
+    model = rgpr.RGPR(base, ["input"], variance=3.0, taps="raw").fit(x)
+    return model.predict(x, batch_size=len(x), **options).probs
+
+
+def monte_carlo(outputs, residual, samples):
+    return probit(outputs, residual, link="mc", samples=samples)
 
 
 def gaussians():
@@ -43,7 +60,7 @@ def test_monte_carlo_draws_from_the_full_covariance_plus_the_residual():
             gaussian.mean, covariance + 2 * torch.eye(4)
         )
         expected = normal.sample((100_000,)).softmax(dim=-1).mean(dim=0)
-        actual = monte_carlo(gaussian, torch.full((5,), 2.0), 100_000, torch.Generator())
+        actual = monte_carlo(gaussian, torch.full((5,), 2.0), 100_000)
         torch.testing.assert_close(actual, expected, atol=0.008, rtol=0)
 
 
@@ -52,21 +69,21 @@ def test_a_single_logit_approximates_the_integral_of_the_sigmoid():
     gaussian, residual = Gaussian(torch.tensor([[1.5]]), torch.tensor([[1.0]])), torch.tensor([3.0])
     expected = pytest.approx([1 - exact, exact], abs=0.006)
     assert probit(gaussian, residual)[0].tolist() == expected
-    assert monte_carlo(gaussian, residual, 100_000, torch.Generator())[0].tolist() == expected
+    assert monte_carlo(gaussian, residual, 100_000)[0].tolist() == expected
 
 
 def test_samples_average_their_shrunken_softmaxes():
     values, residual = torch.randn(3, 5, 4).double(), torch.rand(5).double()
     shrunk = values / (1 + math.pi / 8 * residual[:, None]).sqrt()
     torch.testing.assert_close(probit(Samples(values), residual), shrunk.softmax(-1).mean(0))
-    equally_weighted = monte_carlo(Samples(values), 0 * residual, 4, torch.Generator())
+    equally_weighted = monte_carlo(Samples(values), 0 * residual, 4)
     torch.testing.assert_close(equally_weighted, values.softmax(-1).mean(0))
 
 
 @pytest.mark.parametrize(("samples", "floor"), [(10, 0.275), (100, 0.151)])
 def test_algorithm_1_stalls_at_the_floor_of_one_hot_draws(samples, floor):
     far = Gaussian(torch.zeros(2000, 10)), torch.full((2000,), 1e12)
-    confidence = monte_carlo(*far, samples, torch.Generator()).amax(dim=1).mean().item()
+    confidence = monte_carlo(*far, samples).amax(dim=1).mean().item()
     assert confidence == pytest.approx(floor, abs=0.005)
 
 

@@ -6,7 +6,6 @@ import torch
 from torch import nn
 
 import rgpr
-from rgpr.novelty import fence
 from tests import cases
 from tests.test_fitting import KINDS, bent, splits
 
@@ -56,7 +55,7 @@ def test_radial_taps_take_every_base_and_far_inputs_are_the_most_novel(name, kin
         assert (far.p_value == 1 / 97).all()
         assert (far.confidence < 0.34).all() if kind == KINDS[0] else (far.std > 100).all()
     model.save(tmp_path / "model")
-    loaded = rgpr.load(tmp_path / "model", model._reader.networks).predict(x)
+    loaded = rgpr.load(tmp_path / "model", cases.networks(name, None, kind)).predict(x)
     cases.assert_same(loaded, near)
     assert loaded.p_value.equal(near.p_value)
 
@@ -75,9 +74,8 @@ def test_a_regressions_error_bar_rises_without_a_jump_whatever_the_unit():
     torch.testing.assert_close(scaled.predict(ray).std / unit, std, rtol=0.02, atol=0)
 
 
-@pytest.mark.parametrize("shape", [(4,), (2, 6, 6)])
-def test_distance_is_1_at_the_farthest_training_input_even_in_sorted_data(shape, monkeypatch):
-    monkeypatch.setattr(fence, "_KEPT", 1)
+@pytest.mark.parametrize("shape", [(4,), (2, 6, 6), (2048,), (1024, 2, 2)])  # wide rows are sampled
+def test_distance_is_1_at_the_farthest_training_input_even_in_sorted_data(shape):
     x = 7 + torch.randn(3000, *shape) + torch.linspace(0, 3, 3000).view(-1, *[1] * len(shape))
     net = nn.Sequential(nn.Flatten(), nn.Linear(x[0].numel(), 5), nn.ReLU(), nn.Linear(5, 3))
     model = rgpr.RGPR(rgpr.PointEstimate(net), taps="radial").fit(x)

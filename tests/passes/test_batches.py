@@ -3,9 +3,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
-from rgpr._passes.data import batches
-from rgpr._passes.data.schema import Schema
-from rgpr.likelihoods import LIKELIHOODS
+import rgpr
 from tests import cases
 
 
@@ -71,12 +69,16 @@ def test_two_batches_of_inputs_are_never_silently_taken_for_a_pair():
         (x, [x[:4] + 0, x[4:] + 0]),
         (images, [*images.split(3)]),
     ]:
-        assert torch.equal(torch.cat(list(batches.inputs(parts))), whole)
-    schema = Schema(family=LIKELIHOODS["regression"], outputs=4)
-    assert [len(each) for each in batches.inputs((x, 2 * x), schema=schema)] == [6]
-    assert [len(each) for each in batches.inputs(iter([x, 2 * x]), schema=schema)] == [6, 6]
+        assert (
+            rgpr.PointEstimate(torch.nn.Flatten())
+            .predict(parts)
+            .mean.equal(whole.flatten(1).double())
+        )
+    model = rgpr.PointEstimate(torch.nn.Linear(4, 4), "regression").fit((x, 2 * x))
+    assert len(model.predict((x, 2 * x))) == 6
+    assert len(model.predict(iter([x, 2 * x]))) == 12
     with pytest.raises(ValueError, match="could be one batch.*or several.*tuple.*iter"):
-        next(batches.inputs([x, 2 * x], schema=schema))
+        model.predict([x, 2 * x])
 
 
 def test_two_inputs_mean_the_same_whether_or_not_they_share_their_memory():
@@ -106,8 +108,8 @@ def test_large_finite_values_are_not_taken_for_infinite_ones():
     [
         (torch.ones(3, 2), "no targets"),
         ((torch.ones(3, 2), torch.ones(2)), "one target per row"),
-        ([(torch.ones(3), 1)], "single examples in a Dataset"),
-        ({"a": torch.ones(3), "b": torch.ones(3)}, "which of the keys"),
+        ([(torch.ones(3), torch.tensor(1))], "single examples in a Dataset"),
+        (dict.fromkeys(["a", "b", "labels"], torch.ones(3)), "which of the keys"),
         ([(torch.ones(3, 2), torch.ones(3), torch.ones(3))], "several arrays that could be its"),
         ("train.csv", "must be a DataLoader"),
         (None, "must be a DataLoader"),
@@ -116,4 +118,4 @@ def test_large_finite_values_are_not_taken_for_infinite_ones():
 )
 def test_unreadable_data_say_why(data, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        list(batches.examples(data))
+        rgpr.PointEstimate(torch.nn.Linear(2, 2)).fit(data)

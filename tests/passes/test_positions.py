@@ -6,35 +6,32 @@ import transformers
 from torch import nn
 
 import rgpr
-from rgpr.decisions import conformal
 from rgpr_lab.experiments.benchmarks import peak_megabytes
 from tests import zoo
+from tests.decisions.simulation import identity_tagger
 from tests.test_module import through_onnx
 
 
 @pytest.mark.parametrize("level", [0.8, 0.9])
 def test_levels_count_inputs_however_alike_and_however_many_their_positions_are(level):
-    def inputs(count):  # the positions of one input nearly agree, and long inputs have low scores
-        sizes = torch.randint(1, 40, (count,))
-        owners = torch.arange(count).repeat_interleave(sizes)
-        return (
-            (torch.randn(count) - sizes / 10)[owners] + 0.1 * torch.randn(len(owners))
-        ).double(), owners
+    def inputs(count):  # the positions of one input nearly agree, and long inputs are easy
+        sizes = torch.randint(1, 40, (count, 1))
+        lead = 1 + (torch.randn(count, 1) + sizes / 10 + 0.1 * torch.randn(count, 39)) / 4
+        labels = torch.where(torch.arange(39) < sizes, 0, -100)
+        return torch.stack([lead, -lead], dim=2), labels
 
-    def mean_share(flags, owners):
-        return (owners.bincount(flags.double()) / owners.bincount()).mean()
+    def mean_share(flags, labels):
+        return ((flags & (labels == 0)).sum(dim=1) / (labels == 0).sum(dim=1)).mean()
 
+    model = rgpr.fit(identity_tagger(2), inputs(100)[0], inputs(100)[0])
     missed, rejected, naive = [], [], []
     for _ in range(400):
-        held, (new, owners) = inputs(19), inputs(100)
-        ranks = conformal.Conformal(
-            conformal.of_nonconformity(held[0], 0 * held[1], held[1])
-            | conformal.of_novelty(*held)
-            | {"inputs": torch.tensor(19)}
-        )
-        missed.append(mean_share(new > ranks.threshold(level), owners))
-        rejected.append(mean_share(ranks.p_values(new, new) <= 1 - level, owners))
-        naive.append(mean_share(new > held[0].quantile(level), owners))
+        held, (new, labels) = inputs(19), inputs(100)
+        found, scores = model.calibrate(held).predict(new), model.predict(held[0]).probs[..., 0]
+        missed.append(mean_share(~found.sets(level)[..., 0], labels))
+        rejected.append(mean_share(found.p_value <= 1 - level, labels))
+        least = scores[held[1] == 0].quantile(1 - level)
+        naive.append(mean_share(found.probs[..., 0] < least, labels))
     for shares in (missed, rejected):
         assert 1 - level - 0.06 < torch.stack(shares).mean() <= 1 - level + 0.005
     assert torch.stack(naive).mean() > 1 - level + 0.05

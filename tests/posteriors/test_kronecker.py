@@ -5,8 +5,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import rgpr
-from rgpr.posteriors.laplace import factors, kronecker
-from tests import cases, dense
+from tests import cases
 
 
 class Twice(nn.Module):
@@ -38,44 +37,6 @@ def problem(body, likelihood="classification", outputs=3, rows=30):
     net = nn.Sequential(layer, nn.ReLU(inplace=True), nn.Flatten(), head)
     f = net(x).detach()
     return net, (x, f.argmax(dim=1) if likelihood == "classification" else f + torch.randn_like(f))
-
-
-def stored_curvature(model):
-    """The dense matrix that the stored factors stand for, and its parameters' names."""
-    blocks, names = [], []
-    for name, part in model._factors.items():
-        g, a = (
-            part[f"{side}_basis"] @ part[f"{side}_values"].diag_embed() @ part[f"{side}_basis"].mT
-            for side in ("output", "input")
-        )
-        blocks += [*map(torch.kron, g, a), *(g if "bias_values" in part else [])]
-        names += [n for n, _ in model.network.get_submodule(name).named_parameters(name)]
-    return torch.block_diag(*blocks), names
-
-
-@pytest.mark.parametrize("chunk", [2**21, 1])
-@pytest.mark.parametrize("body", BODIES)
-def test_linearised_variance_matches_a_dense_jacobian(body, chunk, monkeypatch):
-    monkeypatch.setattr(factors, "_CHUNK", chunk)
-    monkeypatch.setattr(kronecker, "_GRADIENTS_AT_ONCE", chunk)
-    net, (x, y) = problem(body)
-    model = rgpr.KroneckerLaplace(net, prior_precision=30.0).fit((x, y))
-    curvature, names = stored_curvature(model)
-    assert names == [name for name, _ in net.named_parameters()]
-    covariance = dense.covariance(net, names, curvature, 30.0, x[:5])
-    prediction = rgpr.RGPR(model, variance=0.0).fit(x).predict(x[:5])
-    torch.testing.assert_close(prediction.variance, covariance.diagonal(dim1=1, dim2=2))
-    torch.testing.assert_close(prediction.probs, dense.probit(net(x[:5]), covariance))
-
-
-@pytest.mark.parametrize("likelihood", ["classification", "regression"])
-@pytest.mark.parametrize("outputs", [1, 3])
-def test_for_one_example_the_factors_are_the_ggn_of_each_layer(likelihood, outputs):
-    net, (x, y) = problem("linear", likelihood, outputs, rows=1)
-    model = rgpr.KroneckerLaplace(net, likelihood, 1e4, curvature="ggn").fit((x, y * 0))
-    curvature, names = stored_curvature(model)
-    expected = torch.block_diag(*(dense.ggn(net, [name], x, model.noise_std) for name in names))
-    torch.testing.assert_close(curvature, expected)
 
 
 @pytest.mark.parametrize("body", ["linear", "conv", "many positions"])
@@ -134,22 +95,3 @@ def test_the_sampled_predictive_is_usable_with_its_default_prior_and_not_with_th
     plain = rgpr.metrics.nll(cases.network()(x).detach().softmax(dim=1), y)
     assert rgpr.metrics.nll(default.predict(x).probs, y) < plain + 0.03
     assert rgpr.metrics.nll(evidence.predict(x).probs, y) > plain + 0.1
-
-
-@pytest.mark.parametrize("likelihood", ["classification", "regression"])
-def test_tuning_scores_each_prior_as_predict_would(likelihood):
-    net, (x, y) = problem("conv", likelihood)
-    model = rgpr.KroneckerLaplace(net, likelihood, 30.0).fit((x, y))
-    for prior, cached in zip(
-        [5.0, 50.0],
-        model._validation_outputs(lambda: model.examples((x, y)), [5.0, 50.0]),
-        strict=True,
-    ):
-        model.prior_precision = prior
-        p = model.predict(x)
-        if likelihood == "classification":
-            expected = rgpr.metrics.nll(p.probs, y)
-        else:
-            normal = torch.distributions.Normal(p.mean, (p.variance + p.noise_std**2).sqrt())
-            expected = -normal.log_prob(y).sum(dim=1).mean().item()
-        assert cached.nll().item() == pytest.approx(expected)

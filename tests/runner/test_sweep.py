@@ -133,6 +133,7 @@ def test_an_interrupt_keeps_finished_jobs_and_leaves_no_process(how, demo, spawn
     sweep = spawn("rgpr", command)
     until(lambda: kernels(1) and statuses().get(0) == "finished")
     family = sweep.children(recursive=True)
+    assert family
     sockets = [each for process in (sweep, *family) for each in process.net_connections()]
     assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
     assert main(command.split()) == 2

@@ -1,6 +1,6 @@
 """Tiny saved models with their networks and predictions, one folder per format version.
 
-After raising `VERSION` in `rgpr/_storage/versions.py`, add a folder with
+After raising the format's version, raise `VERSION` here too, and add a folder with
 `python -m tests.saved.archive`. Never rewrite the folder of a released version.
 """
 
@@ -10,10 +10,10 @@ import safetensors.torch
 import torch
 
 import rgpr
-from rgpr._storage.versions import VERSION
 from tests import cases
-from tests.saved import calibrated, shapes
+from tests.saved import calibrated, decisions, shapes
 
+VERSION = 3  # of the files that `save` writes today
 TAPS = ("standardized", "whitened", "raw")
 
 
@@ -25,7 +25,7 @@ def write(folder):
         model.save(folder / f"{name}.safetensors")
         prediction = model.predict(expected["x"])
         expected |= {f"{name}/mean": prediction.mean, f"{name}/variance": prediction.variance}
-        for number, network in enumerate(model._reader.networks):
+        for number, network in enumerate(cases.networks(name, None, likelihood)):
             expected |= {f"{name}/{number}/{key}": v for key, v in network.state_dict().items()}
     safetensors.torch.save_file(expected, folder / "expected")
 
@@ -53,3 +53,4 @@ if __name__ == "__main__":
     write(target)
     shapes.write(target / "shapes")
     calibrated.write(target / "calibrated")
+    decisions.write(target / "decisions")

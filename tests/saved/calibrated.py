@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import rgpr
-from rgpr._passes.network.training import seeded
+from rgpr_lab.networks.training import seeded
 from tests import cases
 
 
@@ -117,7 +117,7 @@ def write(folder):
 
 
 def read(folder, name):
-    """The saved model of that name, its inputs, and its answers for them."""
+    """The saved model of that name, its network, its inputs, and its answers for them."""
     stored = safetensors.torch.load_file(Path(folder) / "expected")
 
     def below(prefix):
@@ -126,4 +126,4 @@ def read(folder, name):
     network = CASES[name][0]()
     network.load_state_dict(below(f"{name}/network/"))
     model = rgpr.load(Path(folder) / f"{name}.safetensors", network)
-    return model, stored[f"{name}/x"], below(f"{name}/answers/")
+    return model, network, stored[f"{name}/x"], below(f"{name}/answers/")

@@ -8,7 +8,7 @@ from torch import nn
 from torchvision.transforms import v2
 
 import rgpr
-from rgpr._passes.network.training import seeded
+from rgpr_lab.networks.training import seeded
 
 
 def _tokens():

@@ -46,16 +46,23 @@ def visit(browser, page, width=1280):
     browser.get(page.as_uri())
 
 
-def every(browser, selector, expression):
+def any_there(browser, selector, expression):
     script = f"return [...document.querySelectorAll(arguments[0])].map(each => {expression})"
     return browser.execute_script(script, selector)
+
+
+def every(browser, selector, expression):
+    """The same for what the page must have, so that a changed selector cannot pass unnoticed."""
+    found = any_there(browser, selector, expression)
+    assert found, f"nothing matches {selector}"
+    return found
 
 
 def test_every_page_is_reached_by_next_and_is_whole_without_a_network(browser, report):
     browser.get("about:blank")
     browser.get_log("performance")
     visit(browser, report / "index.html")
-    formulas = 0
+    formulas = images = 0
     for name in PAGES:
         assert browser.current_url.endswith(f"/{name}.html")
         text = find(browser, "main")[0].text
@@ -63,8 +70,9 @@ def test_every_page_is_reached_by_next_and_is_whole_without_a_network(browser, r
         assert "$" not in text
         assert not any(each in text for each in ("FORMULA", "&lt;", "/tmp", "Warning:"))
         assert find(browser, ".contents a")
-        assert all(every(browser, "img", "each.naturalWidth && each.alt.length > 20"))
-        assert all(every(browser, "math", "each.getBoundingClientRect().width"))
+        assert all(any_there(browser, "img", "each.naturalWidth && each.alt.length > 20"))
+        assert all(any_there(browser, "math", "each.getBoundingClientRect().width"))
+        images += len(find(browser, "img"))
         formulas += len(find(browser, "math"))
         for link in set(every(browser, "main a", "each.getAttribute('href')")):
             file, _, anchor = unquote(link).partition("#")
@@ -76,6 +84,7 @@ def test_every_page_is_reached_by_next_and_is_whole_without_a_network(browser, r
         for following in find(browser, "a[rel=next]"):
             following.click()
     assert formulas > 50
+    assert images > 30
     assert not browser.get_log("browser")
     events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
     requests = [e["params"]["request"]["url"] for e in events if e["method"].endswith("WillBeSent")]
@@ -91,11 +100,13 @@ def test_every_page_is_reached_by_next_and_is_whole_without_a_network(browser, r
 )
 def test_nothing_is_clipped(browser, report, width, whole):
     """On a phone, only code and tables of numbers may have to be scrolled."""
-    clipped = {}
+    clipped, absent = {}, set(whole.split(", "))
     for name in PAGES:
         visit(browser, report / f"{name}.html", width)
         browser.execute_script(UNFOLD)
+        absent = {selector for selector in absent if not find(browser, selector)}
         clipped[name] = browser.execute_script(SCROLLED, whole)
+    assert not absent
     assert not {name: found for name, found in clipped.items() if found}
 
 
@@ -119,18 +130,21 @@ def test_on_a_phone_a_figure_is_readable_and_a_tap_shows_it_whole(browser, repor
     assert browser.execute_script(SCROLLED, "html") == []
 
 
-@pytest.mark.parametrize("name", PAGES)
-def test_on_a_phone_what_scrolls_says_so_and_the_names_of_rows_stay(browser, report, name):
-    visit(browser, report / f"{name}.html", 390)
-    browser.execute_script(UNFOLD)
-    browser.execute_script("document.querySelectorAll('.scroll').forEach(e => e.scrollLeft = 999)")
-    browser.execute_async_script("setTimeout(arguments[0], 200)")
+def test_on_a_phone_what_scrolls_says_so_and_the_names_of_rows_stay(browser, report):
     hinted = "getComputedStyle(each.parentElement, '::before').display == 'block'"
-    assert all(every(browser, ".scroll", f"({hinted}) == each.scrollWidth > each.clientWidth"))
-    boxes = every(browser, ".dataframe tbody th", "each.getBoundingClientRect().toJSON()")
-    assert all(box["left"] >= 0 for box in boxes)
-    lines = every(browser, "td code", "[each.textContent, each.getClientRects().length]")
-    assert not [word for word, count in lines if word.isidentifier() and count > 1]
+    scrolls, boxes, lines = set(), [], []
+    for name in PAGES:
+        visit(browser, report / f"{name}.html", 390)
+        browser.execute_script(UNFOLD)
+        any_there(browser, ".scroll", "each.scrollLeft = 999")
+        browser.execute_async_script("setTimeout(arguments[0], 200)")
+        found = any_there(browser, ".scroll", f"[{hinted}, each.scrollWidth > each.clientWidth]")
+        scrolls |= set(map(tuple, found))
+        boxes += any_there(browser, ".dataframe tbody th", "each.getBoundingClientRect().left")
+        lines += any_there(browser, "td code", "[each.textContent, each.getClientRects().length]")
+    assert scrolls == {(True, True), (False, False)}
+    assert min(boxes) >= 0
+    assert {count for word, count in lines if word.isidentifier()} == {1}
 
 
 def test_on_a_phone_the_menu_opens_whole_and_can_be_skipped(browser, report):
@@ -187,7 +201,9 @@ def test_all_text_stands_out_from_its_background(browser, report, scheme):
     faint = {}
     for name in PAGES:
         visit(browser, report / f"{name}.html")
-        for colours, text in browser.execute_script(COLOURS).items():
+        pairs = browser.execute_script(COLOURS)
+        assert len(pairs) > 1
+        for colours, text in pairs.items():
             darker, lighter = sorted(map(luminance, colours.split(" on ")))
             if (lighter + 0.05) / (darker + 0.05) < 4.5:  # the least that WCAG allows
                 faint[colours] = name, text
@@ -225,4 +241,5 @@ def test_each_verdict_leads_to_its_rule_and_its_numbers(browser, report):
     sections = dict(every(browser, ".claim", "[each.firstElementChild.id, each.textContent]"))
     assert all("The rule:" in sections[at] and verdict in sections[at] for at, verdict in links)
     absent = [anchor for anchor, (verdict, _) in cases.items() if verdict == "not run"]
+    assert absent
     assert all("lsun" in anchor for anchor in absent)

@@ -84,5 +84,6 @@ def test_tables_fit_the_column_and_their_prose_is_on_the_left(browser, lab):
         clipped[name] = browser.execute_script(SCROLLED, ".jp-RenderedHTMLCommon")
         prose = ".jp-RenderedMarkdown td, .jp-RenderedHTML tbody th"
         sides |= set(every(browser, prose, "getComputedStyle(each).textAlign"))
+    assert clipped
     assert not {name: found for name, found in clipped.items() if found}
     assert {side.removeprefix("-webkit-") for side in sides} == {"left"}

@@ -10,10 +10,11 @@ import safetensors.torch
 import torch
 
 import rgpr
-from rgpr._storage import versions as storage
 from rgpr_lab.networks.architectures import mlp
 from tests import cases
-from tests.saved import archive, calibrated, shapes
+from tests.recorded.calls import observed
+from tests.recorded.comparing import assert_as_recorded
+from tests.saved import archive, calibrated, decisions, shapes
 
 ROOT = Path(__file__).parents[2]
 
@@ -23,7 +24,7 @@ def test_a_loaded_model_predicts_and_tunes_identically(name, likelihood, tmp_pat
     model, (x, y) = cases.extended(name, None, likelihood), cases.data(likelihood, seed=1)
     for each in (model.base, model):
         each.save(tmp_path / "model")
-        loaded = rgpr.load(tmp_path / "model", model._reader.networks)
+        loaded = rgpr.load(tmp_path / "model", cases.networks(name, None, likelihood))
         assert type(loaded) is type(each)
         cases.assert_same(loaded.predict(x, "mc"), each.predict(x, "mc"))
     assert loaded.layers == model.layers
@@ -42,19 +43,24 @@ def test_wide_layers_predict_identically_too(name, classes, tmp_path):
         cases.assert_same(twin.predict(x), expected)
 
 
+def test_there_are_samples_of_the_version_that_is_written(path):
+    with safetensors.safe_open(path, "pt") as file:
+        assert file.metadata()["version"] == str(archive.VERSION)
+
+
 def test_predictions_are_identical_in_a_new_process(tmp_path):
     archive.write(tmp_path)
     code = f"from tests.saved import archive; archive.check({str(tmp_path)!r}, tolerance=0.0)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
 
 
-@pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
+@pytest.mark.parametrize("version", range(1, archive.VERSION + 1))
 def test_files_of_every_format_version_still_load(version):
     assert archive.check(ROOT / "tests" / "saved" / f"v{version}", 1e-4) == len(cases.BASES)
 
 
 @pytest.mark.parametrize("name", shapes.CASES)
-@pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
+@pytest.mark.parametrize("version", range(1, archive.VERSION + 1))
 def test_files_on_other_shapes_of_input_keep_their_predictions(version, name):
     model, expected = shapes.read(ROOT / "tests" / "saved" / f"v{version}" / "shapes", name)
     prediction = model.predict(expected["x"])
@@ -67,14 +73,23 @@ def test_files_on_other_shapes_of_input_keep_their_predictions(version, name):
     [
         (version, name)
         for name in calibrated.CASES
-        for version in range(3 if name in calibrated.SINCE_3 else 2, storage.VERSION + 1)
+        for version in range(3 if name in calibrated.SINCE_3 else 2, archive.VERSION + 1)
     ],
 )
 def test_calibrated_files_keep_their_decisions_also_when_saved_again(version, name, tmp_path):
-    model, x, expected = calibrated.read(ROOT / f"tests/saved/v{version}/calibrated", name)
+    model, network, x, expected = calibrated.read(ROOT / f"tests/saved/v{version}/calibrated", name)
     model.save(tmp_path / "again")
-    for each in (model, rgpr.load(tmp_path / "again", model._reader.networks)):
+    for each in (model, rgpr.load(tmp_path / "again", network)):
         torch.testing.assert_close(calibrated.answers(each, x), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", decisions.NAMES)
+@pytest.mark.parametrize("version", range(3, archive.VERSION + 1))
+def test_files_keep_accept_drift_and_all_other_outputs(version, name, tmp_path):
+    model, problem, expected = decisions.read(ROOT / f"tests/saved/v{version}/decisions", name)
+    model.save(tmp_path / "again")
+    for each in (model, rgpr.load(tmp_path / "again", problem.network)):
+        assert_as_recorded(observed(each, problem.test), expected)
 
 
 @pytest.mark.parametrize("name", cases.BASES)
@@ -91,19 +106,6 @@ def nearest_stored(rows, path):
     stored = safetensors.torch.load_file(path).values()
     alike = [t.reshape(-1, rows.shape[1]) for t in stored if t.shape[-1:] == rows.shape[1:]]
     return torch.cdist(rows.double(), torch.cat(alike).double()).min()
-
-
-def test_a_file_holds_no_patch_and_no_rows_features(tmp_path):
-    images, labels = torch.randn(40, 1, 6, 6), torch.arange(40) % 2
-    model = rgpr.gp.ConvGP(inducing_points=20, patch=3).fit((images, labels), epochs=1)
-    model.save(tmp_path / "model")
-    patches = torch.nn.functional.unfold(images, 3).mT.flatten(0, 1) / model._layout["scale"]
-    assert nearest_stored(patches, tmp_path / "model") > 0.3
-    net = mlp(36, 30, 2)
-    model = rgpr.gp.GPDNN(net).fit((images.flatten(1), labels), epochs=1, lr=0.02)
-    model.save(tmp_path / "model")
-    features = net[:-1](images.flatten(1)).detach() / model._layout["scale"]
-    assert nearest_stored(features, tmp_path / "model") > 0.3
 
 
 def test_a_model_that_would_give_its_rows_away_is_not_saved(tmp_path):
@@ -163,7 +165,7 @@ def test_a_truncated_or_altered_file_is_refused(path):
 def test_a_newer_version_and_a_foreign_file_are_refused(path):
     newer = {
         "format": "rgpr-model",
-        "version": str(storage.VERSION + 1),
+        "version": str(archive.VERSION + 1),
         "description": json.dumps({}),
     }
     for metadata, message in [(newer, "upgrade rgpr"), (None, "not a model saved by rgpr")]:

@@ -6,7 +6,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import rgpr
-from tests.public.examples import blob_network, blobs, share, trained
+from tests.safety.examples import blob_network, blobs, share, trained
 
 
 def copies(x, y):

@@ -7,7 +7,7 @@ from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler, Sampler, TensorDataset
 
 import rgpr
-from tests.public.examples import blob_network, blobs
+from tests.safety.examples import blob_network, blobs
 
 
 @pytest.fixture

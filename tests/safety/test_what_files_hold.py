@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 import rgpr
-from tests.public.examples import NAMES, blob_network, blobs, share
+from tests.safety.examples import NAMES, blob_network, blobs, share
 
 
 def saved(model, folder):

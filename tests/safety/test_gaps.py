@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import rgpr
-from tests.public.examples import blob_network, blobs
+from tests.safety.examples import blob_network, blobs
 
 
 class FillsFirstColumn(nn.Module):

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
 
 import rgpr
-from tests.public.examples import NAMES, blob_network, blobs, folder
+from tests.safety.examples import NAMES, blob_network, blobs, folder
 
 
 def named_network(names=NAMES):
