@@ -9,7 +9,8 @@ from torch import nn
 import rgpr
 from rgpr import cnngp
 from rgpr._core import precision
-from rgpr_lab.networks.training import seeded
+from rgpr._passes.network import training
+from rgpr_lab.networks import training as lab_training
 from tests import cases
 from tests.saved import calibrated
 from tests.test_module import assert_agrees
@@ -80,7 +81,8 @@ def test_the_module_has_gradients_there(name, device):
     torch.testing.assert_close(*gradients, rtol=1e-2, atol=1e-3)
 
 
-def test_a_seed_reaches_dropout_there_and_leaves_no_trace(device):
+@pytest.mark.parametrize("seeded", [training.seeded, lab_training.seeded], ids=["rgpr", "lab"])
+def test_a_seed_reaches_dropout_there_and_leaves_no_trace(seeded, device):
     def masks(seed):
         with seeded(seed):
             return nn.functional.dropout(torch.ones(200, device=device)).cpu()

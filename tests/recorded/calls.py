@@ -127,7 +127,7 @@ for taps in ("raw", "standardized", "whitened", "radial"):
         CALLS[f"{taps} taps tuned on {name}"] = partial(paper, "last layer", name, taps, {})
 for objective in ("nll", "ood"):
     tuning = {"objective": objective} | ({"outliers": None} if objective == "nll" else {})
-    CALLS[f"tuned by {objective}"] = partial(paper, "last layer", "table", tuning=tuning)
+    CALLS[f"tuned by {objective}"] = partial(paper, "last layer", "one logit", tuning=tuning)
 for base in ("last layer", "all layers, ggn"):
     for name in ("table", "regression"):
         CALLS[f"{base} tuned on {name}"] = partial(tuned_base, base, name)

@@ -70,6 +70,13 @@ def _pixels(seed):
     return x, (3 * x[:, 0]).long()
 
 
+def _nine_classes():
+    """It prefers the three classes that the data have, as a trained network would."""
+    network = _table(9)
+    network[-1].bias.data[:3] += 2
+    return network
+
+
 def _segmenter():
     return nn.Sequential(nn.Conv2d(1, 6, 1), nn.ReLU(), nn.Conv2d(6, 3, 1))
 
@@ -77,7 +84,7 @@ def _segmenter():
 SINCE_3 = {
     "multilabel": (lambda: _table(3), _rows(), _several),
     "encoder": (lambda: _table(3), _rows(), _encoder),
-    "lacking-classes": (lambda: _table(9), _rows(), rgpr.fit),
+    "lacking-classes": (_nine_classes, _rows(), rgpr.fit),
     "segmenter": (_segmenter, _pixels, rgpr.fit),
 }
 CASES |= SINCE_3

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -15,8 +16,10 @@ _PATIENCE = 2.0  # seconds, after which a progress bar appears
 
 @contextmanager
 def seeded(*seeds: int) -> Iterator[None]:
-    """Seed torch's random numbers for a block, and put those of the CPU back afterwards."""
-    with torch.random.fork_rng(devices=[]):
+    """Seed torch's random numbers for a block, and put them back afterwards, on a GPU too."""
+    gpu = getattr(torch.accelerator.current_accelerator(check_available=True), "type", None)
+    devices = range(torch.accelerator.device_count()) if gpu else []
+    with torch.random.fork_rng(devices, device_type=gpu or "cpu"):
         torch.manual_seed(int(np.random.SeedSequence(seeds).generate_state(1)[0]))
         yield
 
@@ -34,7 +37,8 @@ def train(
     after_epoch: Callable[[int], object] = lambda done: None,
 ) -> None:
     """Minimise `loss(inputs, targets)`. A resumed run equals one that was never interrupted."""
-    for epoch in tqdm(epochs, label, leave=False, unit="epoch", delay=_PATIENCE, disable=None):
+    hidden = True if os.getenv("TQDM_DISABLE") else None  # None hides the bar in a pipe only
+    for epoch in tqdm(epochs, label, leave=False, unit="epoch", delay=_PATIENCE, disable=hidden):
         losses = []
         with seeded(seed, epoch), torch.enable_grad():
             for x, y in _batches(*data, batch_size):
