@@ -12,8 +12,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from rgpr._core.constants import Constants
-from rgpr._passes.network import coins
+from rgpr.cnngp import masks
 from rgpr_lab.data.table.sheet import File, Sheet
 
 
@@ -39,15 +38,9 @@ def delimiters() -> str:
 
 
 if __name__ == "__main__":
-    images, rows, matrix = (
-        torch.randn(128, 16, 32, 32),
-        torch.randn(128, 512),
-        torch.randn(512, 512),
-    )
-    fixed = Constants({"matrix": matrix})
+    images = torch.randn(128, 16, 32, 32)
     dropout = ratio(
-        lambda: torch.dropout(images, 0.5, True), lambda: coins.dropout(images, 0.5, True)
+        lambda: torch.dropout(images, 0.5, True), lambda: masks.dropout(images, 0.5, True)
     )
-    product = ratio(lambda: rows @ matrix, lambda: fixed.multiply(rows, "matrix"))
-    print(f"torch takes {dropout:.0f} times as long for dropout, and {product:.1f} for a product.")
+    print(f"torch takes {dropout:.0f} times as long for dropout.")
     print("Tables split correctly:", delimiters())

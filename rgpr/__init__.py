@@ -21,29 +21,27 @@ Examples:
     True
 """
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rgpr import cnngp, kernels, metrics
-from rgpr._core.progress import show_progress
-from rgpr._core.version import VERSION
-from rgpr.evaluation import evaluate
-from rgpr.fitting import fit
-from rgpr.likelihoods.outputs import Gaussian, Samples
-from rgpr.loading import load
-from rgpr.posteriors.base import BaseMethod
-from rgpr.posteriors.dropout import MCDropout
-from rgpr.posteriors.ensemble import Ensemble
-from rgpr.posteriors.laplace.interop import from_laplace
-from rgpr.posteriors.laplace.kronecker import KroneckerLaplace
-from rgpr.posteriors.laplace.last_layer import LastLayerLaplace
-from rgpr.posteriors.point import PointEstimate
-from rgpr.posteriors.swag import SWAG
-from rgpr.posteriors.temperature import TemperatureScaling
+from rgpr.bases.dropout import MCDropout
+from rgpr.bases.ensemble import Ensemble
+from rgpr.bases.laplace.interop import from_laplace
+from rgpr.bases.laplace.kronecker import KroneckerLaplace
+from rgpr.bases.laplace.last_layer import LastLayerLaplace
+from rgpr.bases.method import BaseMethod
+from rgpr.bases.point import PointEstimate
+from rgpr.bases.swag import SWAG
+from rgpr.bases.temperature import TemperatureScaling
+from rgpr.extension.evaluation import evaluate
+from rgpr.extension.fitting import fit
+from rgpr.loading.load import load
+from rgpr.outputs import Gaussian, Samples
 from rgpr.prediction import Prediction
+from rgpr.progress import show_progress
 from rgpr.residual.model import RGPR
+from rgpr.version import VERSION
 
 __version__ = VERSION
 __all__ = [

@@ -1,7 +1,5 @@
 """The covariance functions of infinitely many ReLU features."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -9,8 +7,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from rgpr._core.arguments import count, positive
-from rgpr._core.precision import MODE, pieces
+from rgpr.checks import count, positive
 
 __all__ = ["arc_cosine", "cubic_spline", "dscs", "dscs_diagonal", "relu_features"]
 
@@ -69,7 +66,9 @@ def dscs_gram(x1: Tensor, x2: Tensor) -> Tensor:
     """`dscs` at σ² = 1 for batches, (..., n, d) and (..., m, d), a few rows at a time."""
     x1, x2 = one_sided(x1, x2)
     size = _CHUNK if x1.is_cpu else _DEVICE_CHUNK
-    rows = pieces(x1[..., :, None, :], size // max(1, x2.numel()), dim=-3)
+    rows = [x1[..., :, None, :]]
+    if not torch.compiler.is_compiling():  # The number of rows is a symbol then.
+        rows = rows[0].split(max(1, size // max(1, x2.numel())), dim=-3)
     return torch.cat([spline_sum(chunk, x2[..., None, :, :]) for chunk in rows], dim=-2)
 
 
@@ -77,7 +76,7 @@ def one_sided(x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
     """Positive and negative parts as separate coordinates, scaled so that sums become means."""
     scale = (6 * x1.shape[-1]) ** (-1 / 3)
     # Pixels are never negative, which halves the work. A GPU would have to stop to tell us.
-    if MODE.exported or not x1.is_cpu or (x1 < 0).any() or (x2 < 0).any():
+    if torch.compiler.is_compiling() or not x1.is_cpu or (x1 < 0).any() or (x2 < 0).any():
         x1, x2 = (torch.cat([x, -x], dim=-1).relu() for x in (x1, x2))
     return scale * x1, scale * x2
 

@@ -3,8 +3,6 @@
 `probs` is always (n, classes) with rows that sum to one; logits are refused, never converted.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from rgpr._core.arguments import count, name_rows
+from rgpr.checks import count, name_rows
 from rgpr.likelihoods.classes import class_labels
 
 __all__ = [

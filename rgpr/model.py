@@ -1,56 +1,83 @@
-"""What can be done with every model beside predicting: calibrating, exporting and saving it."""
+"""What every model can do. A model is a thin handle, which swaps its `Predictor` as it learns."""
 
-from __future__ import annotations
-
-import copy
-import itertools
 import os
-from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
-from typing import Any, ClassVar, Self
+from abc import ABC, abstractmethod
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from rgpr import onnx_file
-from rgpr._core.constants import Constants
-from rgpr._core.context import evaluating
-from rgpr._core.rare import FEWEST
-from rgpr._passes import positions
-from rgpr._passes.data import batches
-from rgpr._passes.data.nested import Inputs
-from rgpr._passes.data.seen import Seen
-from rgpr._passes.network.fingerprint import Fingerprint
-from rgpr._storage import file
-from rgpr.calibrating import calibration
-from rgpr.decisions.conformal import Conformal
-from rgpr.exported import ExportedModel
-from rgpr.prediction import Prediction, with_targets
-from rgpr.predictor import Predictor
+from rgpr.files import onnx_file, saving
+from rgpr.intake.data.batches import BATCH_SIZE, Data
+from rgpr.module import ModelModule
+from rgpr.prediction import Prediction
+from rgpr.predictor import NO_GRADIENT, Drawing, Predictor
+from rgpr.records import joined
+from rgpr.torch_settings import being_transformed, shielded
 
 NEEDS_FENCE = "That takes the fence of radial taps: use rgpr.fit, or RGPR(base, taps='radial')."
-_REVISIONS = itertools.count(1)
 
 
-class Model(Predictor):
+class Model(ABC):
     """The interface of base methods and of RGPR."""
 
-    # The attributes that `save` stores. Their names are part of the file format.
-    _ARGUMENTS: ClassVar[tuple[str, ...]] = ()  # passed to the constructor when loading
-    _STATE: ClassVar[tuple[str, ...]] = ("_tuned", "_calibration", "_calibrated_for")  # set later
-    _DETECTS: ClassVar[bool] = False  # whether its novelty is sure to be high far from the data
-    _tuned = False
-    _seen: Seen | None = None  # the training rows, unless the model was loaded from a file
+    predictor: Predictor
+    likelihood: str | None
+    single_pass: bool = False
+    thread_safe: bool = False
 
-    def __repr__(self) -> str:
-        """The class and its settings."""
-        settings = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._ARGUMENTS)
-        return f"{type(self).__name__}({settings})"
+    @abstractmethod
+    def ready(self, action: str) -> Predictor:
+        """The predictor as it is now. If there is none yet, `action` is refused."""
+
+    @abstractmethod
+    def saved(self) -> saving.Saved:
+        """What a file stores."""
+
+    @abstractmethod
+    def to(self, device: str | torch.device) -> Self:
+        """Compute on `device` from now on. The model moves a copy of the network, not yours."""
+
+    def predict(
+        self,
+        x: Data,
+        link: str = "probit",
+        samples: int | None = None,
+        seed: int = 0,
+        *,
+        batch_size: int = BATCH_SIZE,
+    ) -> Prediction:
+        """Predict for every row of `x`. Several threads may do so at once.
+
+        Args:
+            x: Inputs, or any data that `fit` takes.
+            link: How class probabilities are made: "probit" integrates the residual in closed
+                form, "mc" samples it (Algorithm 1). Regression needs no link.
+            samples: How many weight samples, dropout masks or Monte Carlo draws to use. By
+                default a sampled base uses its own number, and "mc" on a Gaussian base 100.
+            seed: Decides every random number.
+            batch_size: The most rows that pass through the network at once.
+
+        Returns:
+            A `Prediction` with one row for each input, in their order.
+
+        Raises:
+            ValueError: If the inputs hold NaN, or do not fit the network.
+            RuntimeError: If the model is not fitted yet.
+
+        Examples:
+            >>> model.predict(x).probs.shape
+            torch.Size([300, 3])
+        """
+        predictor, recording = self.ready("predict()"), torch.is_grad_enabled()
+        if being_transformed():
+            raise RuntimeError(f"{NO_GRADIENT}, which torch.func can transform.")
+        how = Drawing.checked(link, samples, seed)
+        with shielded():
+            return predictor.predict(x, how, batch_size, warns=recording)
 
     def calibrate(
-        self, held_out: batches.Data, *, link: str = "probit", samples: int | None = None
+        self, held_out: Data, *, link: str = "probit", samples: int | None = None
     ) -> Self:
         """Make `p_value`, `sets` and `interval` hold their levels, by split conformal prediction.
 
@@ -76,19 +103,19 @@ class Model(Predictor):
             >>> calibrated.predict(x).p_value.shape
             torch.Size([300])
         """
-        self._require_ready("calibrate()")
-        with self._updating("Calibrating", revised=False) as draft:
-            draft._fix_networks()
-            examples = draft._held_out(held_out, optional=True)
-            found, y, owners = draft._predict_examples(examples, link, samples, for_drift=True)
-            if y is not None and self._family.HAS_CLASSES:
-                counts = y != self._reader.schema.ignore_index
-                inputs = len(owners[counts].unique())
-                self._family.check_labels(found.mean[counts], y[counts], inputs)
-            draft._calibrate_on(found, y, owners, link, samples)
+        predictor, how = self.settled("calibrate()"), Drawing.checked(link, samples, 0)
+        with shielded():
+            examples = predictor.held_out(predictor.reader.rows(held_out, "Calibrating"))
+            found = joined([part for *_, part in predictor.sampled(examples, how, for_drift=True)])
+            predictor.check_labels(found.columns["mean"], found.targets, found.inputs)
+            self.predictor = predictor.calibrated(found, how)
         return self
 
-    def distance(self, x: batches.Data) -> Tensor:
+    def settled(self, action: str) -> Predictor:
+        """The predictor, in a form that no longer follows changes of the user's networks."""
+        return self.ready(action)
+
+    def distance(self, x: Data) -> Tensor:
         """Each input's distance from the data's centre, (n,); 1 is the farthest training input."""
         raise TypeError(f"{self!r} has no distance(). {NEEDS_FENCE}")
 
@@ -115,11 +142,15 @@ class Model(Predictor):
             >>> sorted(model.module()(x))
             ['mean', 'novelty', 'p_value', 'probs', 'variance']
         """
-        return self._module("module()", level)
+        predictor = self.exportable("module()")
+        with shielded():
+            return ModelModule(predictor, level)
 
-    def export(
-        self, path: str | os.PathLike[str], x: batches.Data, level: float | None = 0.9
-    ) -> None:
+    @abstractmethod
+    def exportable(self, action: str) -> Predictor:
+        """The predictor, if it can become a module."""
+
+    def export(self, path: str | os.PathLike[str], x: Data, level: float | None = 0.9) -> None:
         """Write the network and the model to one ONNX file. It needs the extra `onnx`.
 
         The file takes any number of rows, and texts of any length. Its inputs have the names of the
@@ -138,19 +169,10 @@ class Model(Predictor):
         Examples:
             >>> model.export("model.onnx", x, level=0.9)
         """
-        scores, reader = self._decisions(self._drawing("probit", None)), self._reader
-        decides = not isinstance(scores, str) and "nonconformity" in scores
-        level = level if decides else None
-        module = self._module("export()", level)
-        self._require_discreet()
-        with evaluating():
-            first, _ = next(batches.to_predict(x, 3, reader.schema))
-            if not len(first):
-                raise ValueError("export() needs at least one row of inputs in x.")
-            next(reader.accepted([first]))
-            name = next(iter(reader.schema.signature.positional), "x")
-            about = {"likelihood": self.likelihood, "classes": self.classes, "level": level}
-            onnx_file.write(path, module, first, name, about)
+        predictor = self.exportable("export()")
+        saving.require_discreet(predictor)
+        with shielded():
+            onnx_file.write(path, predictor, x, level)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model, without the network, to a safetensors file for `rgpr.load`.
@@ -166,123 +188,7 @@ class Model(Predictor):
         Examples:
             >>> model.save("uncertainty.safetensors")
         """
-        self._require_ready("save()")
-        self._require_discreet()
-        networks, schema, _ = self._reader
-        with evaluating():
-            file.write(path, self._entry(), [Fingerprint.of(each, schema) for each in networks])
-
-    @abstractmethod
-    def to(self, device: str | torch.device) -> Self:
-        """Compute on `device` from now on. The model moves a copy of the network, not yours."""
-
-    @abstractmethod
-    def _for_export(self) -> tuple[Self, nn.Module | None, torch.device]:
-        """A copy with only what a prediction needs, its one network, and its device."""
-
-    def _fix_networks(self) -> None:
-        """Something is about to be learnt, so stop following changes of the user's networks."""
-
-    # Exporting
-
-    def _module(self, action: str, level: float | None) -> ExportedModel:
-        self._require_ready(action)
-        with evaluating():
-            slim, network, device = self._for_export()
-            scores, ranks = self._decisions(self._drawing("probit", None)), None
-            if not isinstance(scores, str) and "novelty" in scores:
-                ranks = scores.for_p_values()
-            fixed = {} if self.noise_std is None else {"noise": self.noise_std}
-            if level is not None:
-                scores = with_targets(scores, "decisions")
-                fixed["thresholds"] = (
-                    scores.class_thresholds(level, self._reader.schema.class_count)
-                    if self._family.HAS_LOGITS
-                    else scores.threshold(level)
-                )
-            slim._calibration = slim._seen = None
-            outputs = partial(slim._module_outputs, ranks, Constants(fixed))
-            return ExportedModel(outputs, network, device)
-
-    def _module_outputs(
-        self, ranks: Conformal | None, fixed: Constants, x: Inputs
-    ) -> dict[str, Tensor]:
-        """The same columns for the module, in which the largest float stands for infinity."""
-        answer = self._answer(self._reader.cast(x), None, 0)
-        noise = fixed.like("noise", answer.variance) if "noise" in fixed else None
-        found = answer.columns(self._family, noise, torch.finfo(answer.variance.dtype).max)
-        if ranks is not None:
-            found["p_value"] = ranks.p_values(found["novelty"], found["mean"])
-        if "thresholds" in fixed:
-            thresholds = fixed.like("thresholds", answer.variance)
-            found |= answer.decisions(self._family, found, noise, thresholds)
-        shape, grid = self._reader.schema.output_shape, answer.outputs._grid
-        return {name: positions.arranged(each, shape, grid) for name, each in found.items()}
-
-    # Decisions
-
-    def _training_rows(self) -> list[Seen]:
-        """Those that the model and its parts were fitted on."""
-        return [] if self._seen is None else [self._seen]
-
-    def _held_out(
-        self, data: batches.Data, *, optional: bool = False
-    ) -> Iterator[tuple[Inputs, Tensor]]:
-        """Checked examples from which to take levels or a noise. They must not be training rows."""
-        examples = self._reader.examples(data, optional=optional)
-        for seen in self._training_rows():
-            examples = seen.new(examples)
-        return examples
-
-    def _calibrate_on(
-        self,
-        found: Prediction,
-        targets: Tensor | None,
-        owners: Tensor,
-        link: str = "probit",
-        samples: int | None = None,
-    ) -> None:
-        """`calibrate`, given the prediction for the held-out rows, and the input of each."""
-        ignored = self._reader.schema.ignore_index
-        self._calibration = calibration(
-            found, targets, owners, ignored=ignored, detects=self._DETECTS
-        )
-        self._calibrated_at, self._calibrated_for = self._settings(), self._drawing(link, samples)
-
-    # Changing and storing
-
-    def _require_discreet(self) -> None:
-        """Refuse to write a file that would give training rows away."""
-        if any(len(seen) < FEWEST for seen in self._training_rows()):
-            raise ValueError(
-                f"The model was fitted on fewer than {FEWEST} distinct rows, so its file "
-                "would give them away: fit it on more."
-            )
-
-    @contextmanager
-    def _updating(self, label: str, *, revised: bool = True) -> Iterator[Self]:
-        """Yield a draft, whose attributes become this model's only if the block succeeds."""
-        draft = copy.copy(self)
-        with evaluating(f"{label} {type(self).__name__}"):
-            yield draft
-        draft._revision = next(_REVISIONS) if revised else draft._revision
-        vars(self).update(vars(draft))
-
-    def _entry(self) -> file.Entry:
-        """What a file stores."""
-        name = type(self).__name__
-        if not type(self).__module__.startswith("rgpr."):
-            raise TypeError(
-                f"A {name} cannot be saved, since loading builds only rgpr's own base methods: "
-                "fit it again where you need it."
-            )
-        arguments = {key: getattr(self, key) for key in self._ARGUMENTS}
-        state = {key: getattr(self, key) for key in self._STATE}
-        scores = self._decisions()
-        state["_calibration"] = None if isinstance(scores, str) else scores.anonymous()
-        return file.Entry(name=name, arguments=arguments, state=state, base=None)
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        """Take back the state of an `_entry`."""
-        vars(self).update({name: state[name] for name in self._STATE})
-        self._calibration = self._calibration and Conformal(self._calibration)
+        predictor = self.ready("save()")
+        saving.require_discreet(predictor)
+        with shielded():
+            saving.write(path, self.saved(), predictor)

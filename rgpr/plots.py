@@ -1,17 +1,15 @@
 """Two figures for your own data. They need matplotlib, from the extra `plots`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
 from rgpr import metrics
-from rgpr._core.extras import require
+from rgpr.checks import require_extra
 from rgpr.prediction import Prediction
 
-require("plots", "rgpr.plots", "matplotlib")
+require_extra("plots", "rgpr.plots", "matplotlib")
 
 import matplotlib.pyplot as plt  # noqa: E402
 from matplotlib.axes import Axes  # noqa: E402

@@ -1,42 +1,37 @@
 """A model's answer: its distribution, how novel each input is, and decisions at a stated level."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 
-from rgpr._core.extras import require
-from rgpr._passes import positions
-from rgpr.decisions import drift, ranks
-from rgpr.decisions.conformal import FEWEST_ROWS, Conformal
-from rgpr.likelihoods import LIKELIHOODS, Likelihood
-from rgpr.likelihoods.information import Information
-
-UNCALIBRATED = "call model.calibrate(held_out), and predict again"
-_BY_ROW = ["mean", "variance", "residual_variance", "_probs", "_novelty", "_valid", "_labels"]
-_BY_ROW += ["_noise_scale"]
+from rgpr.checks import require_extra, share
+from rgpr.decisions import drift
+from rgpr.decisions.calibration import Calibration, coverage_in
+from rgpr.decisions.p_values import FEWEST_ROWS, PValues
+from rgpr.information import Information
+from rgpr.intake import positions
+from rgpr.likelihoods import Columns, Likelihood, Numbers
 
 
-@dataclass(frozen=True, eq=False)
+class About(NamedTuple):
+    """What all rows of a prediction share."""
+
+    likelihood: Likelihood
+    classes: list[str] | None
+    calibration: Calibration | str  # A text says why there is none.
+    information: Information | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
     """A model's answer for n inputs. It has a length, and can be indexed by rows.
 
     Every tensor is on the CPU, and float64 unless it holds labels. If the network gives outputs at
     many positions, their axes follow the rows in every shape below.
-
-    Attributes:
-        mean: The mean of the outputs (logits, for a classifier), (n, outputs).
-        variance: Their variance, including the residual, (n, outputs).
-        residual_variance: What RGPR added to each output, (n,); zero for a base method. A
-            regression shares it out in each output's own unit, and this is the mean over them.
-        by_tap: How strange each input looks at each of RGPR's taps, {name: (n,)}. With radial taps
-            0 is a typical inlier, and 1 is exceeded by a sixth of them. Otherwise it is that
-            tap's part of `residual_variance`.
 
     Examples:
         >>> prediction = model.predict(x)
@@ -44,43 +39,70 @@ class Prediction:
         True
     """
 
-    mean: Tensor
-    variance: Tensor
-    residual_variance: Tensor
-    _probs: Tensor | None = field(default=None, repr=False)
-    _noise_std: Tensor | None = field(default=None, repr=False)
-    by_tap: dict[str, Tensor] = field(default_factory=dict, repr=False)
-    _novelty: Tensor | None = field(default=None, repr=False)
-    _calibration: Conformal | str = field(default=UNCALIBRATED, repr=False)  # or why there is none
-    _information: Information | None = field(default=None, repr=False)
-    _spreads: tuple[Tensor, ...] = field(default=(), repr=False)  # its column, and the residual
-    _family: Likelihood = field(default=LIKELIHOODS["classification"], repr=False)
-    _classes: list[str] | None = field(default=None, repr=False)
-    _valid: Tensor | None = field(default=None, repr=False)
-    _labels: Tensor | None = field(default=None, repr=False)  # if not the most probable ones
-    _noise_scale: Tensor | None = field(default=None, repr=False)
-    _index: Any = field(default=None, repr=False)  # of the inputs, if they were a DataFrame
+    _columns: Columns
+    _about: About
+    _index: Any = None  # Of the inputs, if they were a DataFrame.
+
+    def __repr__(self) -> str:
+        return f"Prediction(mean={self.mean!r}, variance={self.variance!r})"
 
     def __len__(self) -> int:
-        """The number of rows."""
         return len(self.mean)
 
-    def __getitem__(self, rows: Any) -> Prediction:
+    def __getitem__(self, rows: Any) -> "Prediction":
         """Some rows, by a slice, their numbers or a mask. One number gives a length of 1."""
         rows = rows.cpu() if isinstance(rows, Tensor) else rows
-        index = torch.arange(len(self), device="cpu")[rows].reshape(-1)
-        own = None if self._index is None else self._index[index.numpy()]
-        return self._mapped(lambda tensor: tensor[index], _index=own)
+        numbers = torch.arange(len(self), device="cpu")[rows].reshape(-1)
+        columns = {name: column[numbers] for name, column in self._columns.items()}
+        index = None if self._index is None else self._index[numbers.numpy()]
+        return Prediction(columns, self._about, index)
+
+    def __iter__(self) -> Iterator["Prediction"]:
+        return (self[row] for row in range(len(self)))
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError(
+            "A prediction holds several arrays. Take one of them, such as probs or mean, or call "
+            "to_frame() for a table."
+        )
+
+    @property
+    def mean(self) -> Tensor:
+        """The mean of the outputs (logits, for a classifier), (n, outputs)."""
+        return self._columns["mean"]
+
+    @property
+    def variance(self) -> Tensor:
+        """Their variance, including the residual, (n, outputs)."""
+        return self._columns["variance"]
+
+    @property
+    def residual_variance(self) -> Tensor:
+        """What RGPR added to each output, (n,). It is zero for a base method.
+
+        A regression shares it out in each output's own unit, and this is the mean over them.
+        """
+        return self._columns["residual_variance"]
+
+    @property
+    def by_tap(self) -> dict[str, Tensor]:
+        """How strange each input looks at each of RGPR's taps, {name: (n,)}.
+
+        With radial taps 0 is a typical inlier, and 1 is exceeded by a sixth of them. Otherwise it
+        is that tap's part of `residual_variance`.
+        """
+        columns = self._columns.items()
+        return {name.removeprefix("tap "): c for name, c in columns if name.startswith("tap ")}
 
     @property
     def probs(self) -> Tensor:
         """Class probabilities, (n, classes); a single logit gives two columns."""
-        if self._probs is None:
+        if "probs" not in self._columns:
             raise AttributeError(
                 "A regression has no probabilities: use mean, std and noise_std. Nor has an "
                 "encoder: use novelty."
             )
-        return self._probs
+        return self._columns["probs"]
 
     @property
     def labels(self) -> Tensor:
@@ -88,23 +110,22 @@ class Prediction:
 
         Those of `rgpr.fit` are always the network's own, even if a class bias favours another.
         """
-        return self._family.labels(self.probs) if self._labels is None else self._labels
+        return self._decided()["labels"]
 
     @property
     def confidence(self) -> Tensor:
         """The probability of the label, (n,). Of several labels, that of the least certain one."""
-        return self._family.confidence(self.probs, self.labels)
+        return self._decided()["confidence"]
 
     @property
     def entropy(self) -> Tensor:
         """The entropy of the probabilities in nats, (n,)."""
-        return self._family.entropy(self.probs)
+        return self._about.likelihood.entropy(self.probs)
 
     @property
     def valid(self) -> Tensor:
         """False at the positions where there is only padding, (n,)."""
-        whole = torch.ones_like(self.residual_variance, dtype=torch.bool)
-        return whole if self._valid is None else self._valid
+        return self._columns.get("valid", torch.ones_like(self.novelty, dtype=torch.bool))
 
     @cached_property
     def mutual_information(self) -> Tensor:
@@ -113,29 +134,26 @@ class Prediction:
         It comes from the outputs' full covariance or their samples, with the residual. For a
         classifier that takes 1,000 draws, unless the base has samples and there is no residual.
         """
-        if self._information is None:
-            raise AttributeError("Only a model's own predictions have a mutual information.")
-        shape = self._spreads[0].shape[:-1]  # a forecast's steps are all outputs of one row
-        columns = (
-            each.flatten(0, len(shape) - 1).flatten(1) for each in (self.mean, *self._spreads)
-        )
-        noise = None if self._noise_std is None else self._noise_std.flatten()
-        mean, spread, added = columns
-        return self._information.value(self._family, mean, spread, added, noise).reshape(shape)
+        likelihood, _, _, information = self._about
+        assert information is not None
+        shape = self._columns["added"].shape[:-1]  # A forecast's steps are all outputs of one row.
+        names = ("mean", "spread", "added")
+        columns = (self._columns[name].flatten(0, len(shape) - 1).flatten(1) for name in names)
+        return information.value(likelihood, *columns).reshape(shape)
 
     @property
     def std(self) -> Tensor:
         """The standard deviation of the regression function, without the noise, (n, outputs)."""
-        self._require_regression()
+        self._regression()
         return self.variance.sqrt()
 
     @property
     def noise_std(self) -> Tensor:
         """The standard deviation of the observation noise, (outputs,)."""
-        self._require_regression()
-        if self._noise_std is None:
+        noise = self._regression().noise
+        if noise is None:
             raise AttributeError("noise_std and interval need targets: fit the model with them.")
-        return self._noise_std
+        return noise.reshape(self.mean.shape[1:]).clone()
 
     @property
     def novelty(self) -> Tensor:
@@ -144,9 +162,7 @@ class Prediction:
         Radial taps have a score of their own. For other models it is 1 − the confidence, or in a
         regression the mean of the variance over the noise's.
         """
-        if self._novelty is None:
-            raise AttributeError("The noise is not estimated yet: call fit(train) on the base.")
-        return self._novelty
+        return self._columns["novelty"]
 
     @property
     def p_value(self) -> Tensor:
@@ -156,7 +172,8 @@ class Prediction:
         rows it is never below 1/(m + 1). A class that looks strange as a whole is compared with its
         own held-out rows too, so that it is not rejected more often than the others.
         """
-        return self._detector().p_values(self.novelty, self.mean)
+        p_values, _ = self._held_out_novelty()
+        return p_values(self.novelty, self.mean)
 
     @cached_property
     def drift(self) -> float:
@@ -168,14 +185,13 @@ class Prediction:
             >>> model.predict(3 * x).drift < 0.01
             True
         """
-        held_out, valid = self._detector()["novelty_by_input"], self.valid
-        if not valid.any():
+        _, held_out = self._held_out_novelty()
+        if not self.valid.any():
             raise ValueError("There is no drift without rows: predict for at least one.")
-        generator, valid = torch.Generator().manual_seed(0), valid.reshape(len(self), -1)
-        rows, owners, _ = positions.counted(len(self), valid, None, 0, generator)
-        return drift.p_value(
-            held_out, positions.mean_by_input(self.novelty.flatten()[rows], owners)
-        )
+        valid, random = self.valid.reshape(len(self), -1), torch.Generator().manual_seed(0)
+        rows, inputs, _ = positions.drawn(valid, None, 0, random, held_out=False)
+        by_input = positions.mean_by_input(self.novelty.flatten()[rows], inputs)
+        return drift.p_value(held_out, by_input)
 
     def accept(self, max_error: float, *, probability: float = 0.9) -> Tensor:
         """Which rows to answer, (n,) booleans: as many as possible, within a budget of errors.
@@ -194,16 +210,17 @@ class Prediction:
             >>> model.predict(torch.tensor([[5.0, 0.0], [5000.0, 0.0]])).accept(0.05).tolist()
             [True, False]
         """
-        classes = self.probs.shape[-1] if self._family.HAS_CLASSES else 2
-        confidence, held_out = self.confidence, with_targets(self._calibration, "accepted rows")
-        if "strangest" not in held_out:
+        likelihood, _, calibration, _ = self._about
+        chance = likelihood.undecided(self.probs.shape[-1])
+        coverage_in(calibration, "accepted rows")
+        if isinstance(calibration, str) or calibration.acceptance is None:
             raise RuntimeError(
                 "accept() needs a model from rgpr.fit, or an RGPR calibrated by this release. "
                 "A base method alone may be surest of the strangest inputs."
             )
-        least = held_out.least_confidence(classes, max_error, probability)
-        limit = held_out["strangest"] + ranks.ROUNDING * held_out["strangest"].abs()
-        return (confidence >= least) & (self.novelty <= limit) & self.valid
+        risk = 1 - share("probability", probability, 0.9)
+        rows = self.confidence, self.novelty
+        return calibration.acceptance.accepted(*rows, chance, max_error, risk) & self.valid
 
     def sets(self, level: float = 0.9, *, allow_empty: bool = True) -> Tensor:
         """For each row, the classes to keep, as (n, classes) booleans. It needs `calibrate`.
@@ -223,11 +240,8 @@ class Prediction:
             >>> model.predict(torch.tensor([[5.0, 0.0]])).sets(0.99).tolist()
             [[True, False, False]]
         """
-        probs = self.probs
-        kept = -probs <= with_targets(self._calibration, "sets").class_thresholds(
-            level, probs.shape[-1]
-        )
-        return kept if allow_empty else kept.scatter(-1, probs.argmax(-1, keepdim=True), True)
+        kept = self._covering(level, self.probs.shape[-1], "sets")["sets"]
+        return kept if allow_empty else kept.scatter(-1, self.probs.argmax(-1, keepdim=True), True)
 
     def interval(self, level: float = 0.9) -> tuple[Tensor, Tensor]:
         """The lower and upper ends for a regression's targets, each (n, outputs), noise included.
@@ -252,17 +266,15 @@ class Prediction:
             >>> 0.8 < ((lower <= third[1]) & (third[1] <= upper)).double().mean().item() < 1
             True
         """
-        width = self._error_std
-        half = width * with_targets(self._calibration, "intervals").threshold(level).view_as(
-            self.noise_std
-        )
-        half = half.nan_to_num(torch.inf, torch.inf)
-        return self.mean - half, self.mean + half
+        _ = self.noise_std  # It refuses a model that has none.
+        ends = self._covering(level, 0, "intervals")
+        return ends["lower"], ends["upper"]
 
     @property
     def calibrated(self) -> bool:
         """Whether it has `sets` or an `interval`."""
-        return not isinstance(self._calibration, str) and "nonconformity" in self._calibration
+        calibration = self._about.calibration
+        return not isinstance(calibration, str) and calibration.coverage is not None
 
     def to_frame(self, level: float = 0.9) -> Any:
         """A pandas DataFrame with a line for each row, or for each position that is not padding.
@@ -278,107 +290,45 @@ class Prediction:
             >>> list(model.predict(x).to_frame())
             ['label', 'confidence', 'novelty', 'p_value']
         """
-        require("frames", "to_frame", "pandas")
-        import pandas as pd
+        require_extra("frames", "to_frame", "pandas")
+        from rgpr.frames import frame
 
-        valid, columns = self.valid, dict[str, Any]()
-        if self._probs is not None:
-            names, labels = self._classes or range(self._probs.shape[-1]), self.labels[valid]
-            several = ([names[i] for i in row.nonzero()[:, 0].tolist()] for row in labels)
-            columns["label"] = (
-                [names[i] for i in labels.tolist()] if labels.ndim == 1 else [*several]
-            )
-            columns["confidence"] = self.confidence[valid].numpy()
-        elif self._family.HAS_NOISE:
-            ends = (
-                zip(("lower", "upper"), self.interval(level), strict=True)
-                if self.calibrated
-                else ()
-            )
-            for name, values in {"mean": self.mean, **dict(ends)}.items():
-                each = values[valid].T.numpy()
-                columns |= {f"{name}_{i}" if len(each) > 1 else name: v for i, v in enumerate(each)}
-        columns |= {
-            n: getattr(self, n)[valid].numpy() for n in ("novelty", "p_value") if hasattr(self, n)
-        }
-        if valid.ndim == 1:
-            return pd.DataFrame(columns, self._index)
-        rows, *places = valid.nonzero().T.numpy()
-        index = pd.RangeIndex(len(self), name="row") if self._index is None else self._index
-        levels = [index.get_level_values(level)[rows] for level in range(index.nlevels)]
-        titles = [*index.names, *(f"position_{axis}" for axis in range(len(places)))]
-        return pd.DataFrame(columns, pd.MultiIndex.from_arrays([*levels, *places], names=titles))
+        columns = self._about.likelihood.decided(self._columns)
+        if isinstance(self._about.likelihood, Numbers):
+            columns["mean"] = self.mean
+            if self.calibrated:
+                columns["lower"], columns["upper"] = self.interval(level)
+        columns["novelty"] = self.novelty
+        if hasattr(self, "p_value"):
+            columns["p_value"] = self.p_value
+        return frame(columns, self.valid, self._about.classes, self._index)
 
-    @property
-    def _error_std(self) -> Tensor:
-        return error_std(self.variance, self.noise_std, self._noise_scale)
+    def _decided(self) -> Columns:
+        return self._about.likelihood.decided(self._columns | {"probs": self.probs})
 
-    def _mapped(self, function: Callable[[Tensor], Tensor], **changes: Any) -> Prediction:
-        """With `function` applied to every tensor that has rows."""
-        taken: dict[str, Any] = {
-            n: function(v) for n in _BY_ROW if (v := getattr(self, n)) is not None
-        }
-        by_tap = {name: function(values) for name, values in self.by_tap.items()}
-        if "_spreads" not in changes:
-            taken["_spreads"] = tuple(map(function, self._spreads))
-        return replace(self, by_tap=by_tap, **taken | changes)
+    def _covering(self, level: float, classes: int, what: str) -> Columns:
+        thresholds = coverage_in(self._about.calibration, what).thresholds(level, classes)
+        return self._about.likelihood.covering(self._columns, thresholds)
 
-    def _detector(self) -> Conformal:
-        if isinstance(self._calibration, str):
-            raise AttributeError(f"There are no p-values: {self._calibration}.")
-        if "novelty" not in self._calibration:
-            rows = int(self._calibration["inputs"])
-            raise AttributeError(
-                f"There are no p-values, since {rows} held-out rows could never give one of 0.05: "
-                f"calibrate on at least {FEWEST_ROWS}."
-                if rows < FEWEST_ROWS
-                else "A base method alone has no p-values, since it may be surest of the strangest "
-                "inputs. Calibrate RGPR(base).fit(train) instead, or use rgpr.fit."
-            )
-        return self._calibration
-
-    def _require_regression(self) -> None:
-        if not self._family.HAS_NOISE:
+    def _regression(self) -> Numbers:
+        if not isinstance(self._about.likelihood, Numbers):
             raise AttributeError(
                 "std, noise_std and interval are for regression: use probs, variance or sets."
             )
+        return self._about.likelihood
 
-
-def error_std(variance: Tensor, noise: Tensor, scale: Tensor | None) -> Tensor:
-    """The expected size of a regression's error, which intervals are multiples of."""
-    return (variance + (noise if scale is None else scale * noise).square()).sqrt()
-
-
-def with_targets(calibration: Conformal | str, what: str) -> Conformal:
-    """The calibration, if it had targets. Otherwise an error says how to get `what`."""
-    if isinstance(calibration, str):
-        raise RuntimeError(f"There are no {what}: {calibration}.")
-    if "nonconformity" not in calibration:
-        raise RuntimeError(f"{what.capitalize()} need targets: calibrate on rows that have them.")
-    return calibration
-
-
-def joined(parts: list[Prediction]) -> Prediction:
-    """The predictions for successive batches, as one."""
-    first = parts[0]
-    if len(parts) == 1:
-        return first
-    names = [name for name in _BY_ROW if getattr(first, name) is not None]
-    columns: dict[str, Any] = {n: _padded([getattr(part, n) for part in parts]) for n in names}
-    by_tap = {name: _padded([part.by_tap[name] for part in parts]) for name in first.by_tap}
-    spreads = tuple(map(_padded, zip(*(part._spreads for part in parts), strict=True)))
-    return replace(first, by_tap=by_tap, _spreads=spreads, **columns)
-
-
-def _padded(parts: Sequence[Tensor]) -> Tensor:
-    """Joined along the rows. Where batches differ in their positions, zeros fill the ends."""
-    if all(part.shape[1:] == parts[0].shape[1:] for part in parts):
-        return torch.cat([*parts])
-    sizes = [max(each) for each in zip(*(part.shape[1:] for part in parts), strict=True)]
-
-    def filled(part: Tensor) -> Tensor:
-        lacking = [size - own for size, own in zip(sizes, part.shape[1:], strict=True)]
-        ends = [end for number in lacking[::-1] for end in (0, number)]
-        return torch.nn.functional.pad(part, ends)
-
-    return torch.cat([filled(part) for part in parts])
+    def _held_out_novelty(self) -> tuple[PValues, Tensor]:
+        calibration = self._about.calibration
+        if isinstance(calibration, str):
+            raise AttributeError(f"There are no p-values: {calibration}.")
+        if calibration.p_values is not None and calibration.novelty_by_input is not None:
+            return calibration.p_values, calibration.novelty_by_input
+        if calibration.count < FEWEST_ROWS:
+            raise AttributeError(
+                f"There are no p-values, since {calibration.count} held-out rows could never give "
+                f"one of 0.05: calibrate on at least {FEWEST_ROWS}."
+            )
+        raise AttributeError(
+            "A base method alone has no p-values, since it may be surest of the strangest "
+            "inputs. Calibrate RGPR(base).fit(train) instead, or use rgpr.fit."
+        )

@@ -1,232 +1,242 @@
-"""The one prediction path: checks and batches around a model's `Answer`."""
+"""The one prediction path: checks and batches around a `Formula`."""
 
-from __future__ import annotations
-
-import threading
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
-from dataclasses import replace
-from functools import partial
-from operator import itemgetter
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
-from rgpr._core.arguments import choice, count, warn
-from rgpr._core.context import evaluating
-from rgpr._core.precision import widening
-from rgpr._passes import positions
-from rgpr._passes.data import batches, nested
-from rgpr._passes.data.nested import Inputs
-from rgpr._passes.network.running import require_finite_weights
-from rgpr._passes.positions import Grid
-from rgpr._passes.reader import NetworkReader
-from rgpr.answer import Answer
-from rgpr.decisions.conformal import Conformal
-from rgpr.likelihoods import LIKELIHOODS, Likelihood
-from rgpr.prediction import UNCALIBRATED, Prediction, joined
+from rgpr.checks import choice, count, warn
+from rgpr.decisions.calibration import UNCALIBRATED, Calibration, Predicted
+from rgpr.formula import Answer, Formula, Posterior, Residual
+from rgpr.information import Information
+from rgpr.intake import positions
+from rgpr.intake.data.batches import Data
+from rgpr.intake.data.inputs import Inputs, Rows, named
+from rgpr.intake.data.padding import Rule
+from rgpr.intake.data.repeats import TrainingRows
+from rgpr.intake.passes import Batch, Pass
+from rgpr.intake.reader import Reader
+from rgpr.likelihoods import Columns, Likelihood
+from rgpr.outputs import Draws, Outputs
+from rgpr.precision import EXACT, Place, surely_finite
+from rgpr.prediction import About, Prediction
+from rgpr.records import placed
 
-_NO_GRADIENT = "predict() has no gradient. For one, call model.module()"
-_ONE_AT_A_TIME = threading.RLock()  # for models that may not be safe in threads
+NO_GRADIENT = "predict() has no gradient. For one, call model.module()"
+_CHANGED = f"the model has changed since it was calibrated, so {UNCALIBRATED}"
 
 
-class Predictor(ABC):
-    """The part of a `Model` that predicts. A subclass only has to give an `Answer` for a batch."""
+class Drawing(NamedTuple):
+    """The arguments of `predict` that decide its random numbers."""
 
-    likelihood: str | None
-    single_pass: bool = False
-    thread_safe: bool = False
-    _calibration: Conformal | None = None
-    _calibrated_at: object = None  # the `_settings` for which it holds
-    _calibrated_for: list[Any] | None = None  # the link and the samples, if they are known
-    _revision = 0  # changes with every fit and every tuning
+    link: str = "probit"
+    samples: int | None = None
+    seed: int = 0
 
-    @property
-    def classes(self) -> list[str] | None:
-        """The names of the classes or labels, in the order of the logits, if they are known."""
-        return self._reader.schema.classes
-
-    def predict(
-        self,
-        x: batches.Data,
-        link: str = "probit",
-        samples: int | None = None,
-        seed: int = 0,
-        *,
-        batch_size: int = batches.BATCH_SIZE,
-    ) -> Prediction:
-        """Predict for every row of `x`. Several threads may do so at once.
-
-        Args:
-            x: Inputs, or any data that `fit` takes.
-            link: How class probabilities are made: "probit" integrates the residual in closed
-                form, "mc" samples it (Algorithm 1). Regression needs no link.
-            samples: How many weight samples, dropout masks or Monte Carlo draws to use. By
-                default a sampled base uses its own number, and "mc" on a Gaussian base 100.
-            seed: Decides every random number.
-            batch_size: The most rows that pass through the network at once.
-
-        Returns:
-            A `Prediction` with one row for each input, in their order.
-
-        Raises:
-            ValueError: If the inputs hold NaN, or do not fit the network.
-            RuntimeError: If the model is not fitted yet.
-
-        Examples:
-            >>> model.predict(x).probs.shape
-            torch.Size([300, 3])
-        """
-        self._require_ready("predict()")
-        if _being_transformed():
-            raise RuntimeError(f"{_NO_GRADIENT}, which torch.func can transform.")
-        recording, reader, empty = torch.is_grad_enabled(), self._reader, False
-
-        indexes = []
-
-        def read() -> Iterator[Inputs]:
-            nonlocal empty
-            for batch, index in batches.to_predict(x, batch_size, reader.schema):
-                indexes.append(index)
-                if recording and any(t.requires_grad for t in nested.named(batch).values()):
-                    warn(f"The inputs require a gradient, but {_NO_GRADIENT}; else detach them.")
-                empty = not len(batch)
-                yield reader.stand_in(batch) if empty else batch
-
-        with evaluating("Predicting"):
-            parts = self._predict_batches(reader.accepted(read()), link, samples, seed)
-            found = joined([self._shaped(part, batch, grid) for batch, part, grid in parts])
-        found = found[:0] if empty else found
-        if any(index is None for index in indexes):
-            return found
-        return replace(found, _index=indexes[0].append(indexes[1:]))
-
-    @property
-    @abstractmethod
-    def noise_std(self) -> Tensor | None:
-        """The observation noise of a regression, (outputs,); None for a classifier."""
-
-    @property
-    @abstractmethod
-    def _reader(self) -> NetworkReader:
-        """What reads and checks data for the model's networks."""
-
-    @abstractmethod
-    def _answer(self, x: Inputs, samples: int | None, seed: int) -> Answer:
-        """The distribution over the outputs of one batch."""
-
-    @abstractmethod
-    def _require_ready(self, action: str) -> None:
-        """Refuse `action` unless the model can predict."""
-
-    @property
-    def _family(self) -> Likelihood:
-        return LIKELIHOODS[self.likelihood]
-
-    def _settings(self) -> object:
-        """A value that changes whenever the predictions do."""
-        return self._revision
-
-    def _predict_batches(
-        self, inputs: Iterable[Inputs], link: str, samples: int | None, seed: int
-    ) -> Iterator[tuple[Inputs, Prediction, Grid | None]]:
-        """Each accepted batch, its prediction with a row for every position, and their grid."""
-        sampling = choice("link", link, ("probit", "mc")) == "mc"
+    @classmethod
+    def checked(cls, link: str, samples: int | None, seed: int) -> "Drawing":
         samples = None if samples is None else count("samples", samples)
-        seed = count("seed", seed, minimum=0)
-        generator = torch.Generator().manual_seed(seed) if sampling else None
-        scores = self._decisions(self._drawing(link, samples))
-        for x in inputs:
-            with nullcontext() if self.thread_safe else _ONE_AT_A_TIME:
-                answer = partial(self._answer, self._reader.sent(x), samples, seed)
-                found = self._prediction(answer, scores, samples, generator)
-            yield x, *found
+        return cls(choice("link", link, ("probit", "mc")), samples, count("seed", seed, minimum=0))
 
-    def _predict_examples(
+    def draws(self) -> Draws | None:
+        if self.link == "probit":
+            return None
+        return Draws(self.samples, torch.Generator().manual_seed(self.seed))
+
+
+_USUAL = Drawing()
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """All that a fitted model is. It never changes: fitting and tuning make a new one."""
+
+    reader: Reader
+    networks: list[nn.Module]  # The posterior runs these.
+    likelihood: Likelihood
+    posterior: Posterior
+    residual: Residual | None = None
+    calibration: Calibration | str = UNCALIBRATED  # A text says why there is none.
+    training_rows: tuple[TrainingRows, ...] = ()  # A loaded model does not know them.
+    fitted: bool = False  # Until then it follows the user's networks.
+    tuned: bool = False
+    revision: object = field(default_factory=object)  # A new one means other predictions.
+    _formulas: dict[Place, Formula] = field(default_factory=dict, init=False)
+
+    def changed(self, **changes: Any) -> Self:
+        """With changes that alter its predictions, and so undo its calibration."""
+        calibration = self.calibration if isinstance(self.calibration, str) else _CHANGED
+        return replace(self, calibration=calibration, revision=object(), **changes)
+
+    def formula(self, place: Place, final: Place = EXACT) -> Formula:
+        """With its tensors where they are needed."""
+        posterior, residual = self.posterior.placed(place), placed(self.residual, place)
+        return Formula(self.likelihood.placed(final), posterior, residual)
+
+    def batch(self, x: Inputs, place: Place | None = None, how: Drawing = _USUAL) -> Batch:
+        """A method with many passes then sends a plain tensor to the device only once."""
+        place = place or self.reader.place()
+        if isinstance(x, Tensor) and x.dtype == place.dtype:
+            x = place(x)
+        return Batch(x, self.networks, self.reader, place, EXACT, how.samples, how.seed)
+
+    def read(
+        self, source: Inputs | Pass, place: Place, how: Drawing = _USUAL
+    ) -> tuple[Formula, Outputs, Pass]:
+        """The base's outputs and the taps: for some inputs, or for a pass that has been made."""
+        if place not in self._formulas:
+            self._formulas[place] = self.formula(place)
+        formula = self._formulas[place]
+        if isinstance(source, Pass):
+            outputs, seen = formula.posterior.applied(source.placed(place), EXACT)
+        else:
+            outputs, seen = formula.posterior.read(self.batch(source, place, how), formula.residual)
+        return formula, outputs, seen
+
+    def answer(self, source: Inputs | Pass, how: Drawing = _USUAL) -> tuple[Answer, bool]:
+        """It is computed again in float64 if it overflows. It comes with whether it is finite."""
+        usual = self.reader.place()
+        for place in dict.fromkeys([usual, usual.widened()]):
+            formula, outputs, seen = self.read(source, place, how)
+            answer = formula.answer(outputs, seen, EXACT)
+            if surely_finite(answer.outputs.mean + answer.variance):
+                return answer, True
+        self.reader.require_finite_weights()
+        return answer, False
+
+    def columns(
+        self, source: Inputs | Pass, how: Drawing = _USUAL, draws: Draws | None = None
+    ) -> tuple[Columns, Answer]:
+        """Those of `Formula.columns`, with a row for every position."""
+        answer, finite = self.answer(source, how)
+        formula = next(iter(self._formulas.values()))
+        return formula.columns(answer, EXACT, None if finite else torch.inf, draws), answer
+
+    def predict(self, data: Data, how: Drawing, batch_size: int, *, warns: bool) -> Prediction:
+        """For every row. If it `warns`, inputs that require a gradient get a warning."""
+        parts, indexes, draws = [], [], how.draws()
+        for given, index in self.reader.to_predict(data, batch_size):
+            if warns and any(tensor.requires_grad for tensor in named(given).values()):
+                warn(f"The inputs require a gradient, but {NO_GRADIENT}; else detach them.")
+            x = given if len(given) else self.reader.stand_in(given)
+            columns, information = self._details(x, *self.columns(x, how, draws))
+            parts.append(columns if len(given) else {n: c[:0] for n, c in columns.items()})
+            indexes.append(index)
+        has_index = all(index is not None for index in indexes)
+        index = indexes[0].append(indexes[1:]) if has_index else None
+        return Prediction(_joined(parts), self.about(how, information), index)
+
+    def about(self, how: Drawing = _USUAL, information: Information | None = None) -> About:
+        """What a prediction needs beside its columns."""
+        schema, calibration = self.reader.schema, self.calibration
+        wanted = None if isinstance(calibration, str) else calibration.drawing
+        if wanted and wanted != self.drawing(how):
+            link, samples = wanted
+            calibration = (
+                f"the model was calibrated with {link=} and {samples=}, so predict with those"
+            )
+        return About(self.likelihood, schema.classes, calibration, information)
+
+    def drawing(self, how: Drawing) -> tuple[str, int | None]:
+        """The link and the samples, as far as they change the scores."""
+        link = how.link if self.likelihood.class_count(1) else "probit"
+        return link, how.samples if link == "mc" or not self.posterior.single_pass else None
+
+    def held_out(self, examples: Iterator[Any]) -> Iterator[Any]:
+        """The same examples, which are refused at their end if they are training rows."""
+        for rows in self.training_rows:
+            examples = rows.require_new(examples)
+        return examples
+
+    def sampled(
+        self, examples: Iterable[Rows], how: Drawing = _USUAL, *, for_drift: bool = False
+    ) -> Iterator[tuple[Inputs, Tensor | slice, Predicted]]:
+        """For each batch its inputs, the rows that count, and their prediction."""
+        done, draws, random = 0, how.draws(), torch.Generator().manual_seed(0)
+        for x, y in examples:
+            columns, answer = self.columns(x, how, draws)
+            rows, inputs, targets = self.drawn(
+                x, y, answer.seen.grid, self._padding(), random, for_drift
+            )
+            chosen = {name: column[rows] for name, column in columns.items()}
+            yield x, rows, Predicted(chosen, targets, inputs + done)
+            done += len(x)
+
+    def drawn(
         self,
-        examples: Iterable[tuple[Inputs, Tensor]],
-        link: str = "probit",
-        samples: int | None = None,
-        also: Callable[[Inputs, Tensor | slice], None] = lambda x, rows: None,
-        *,
-        for_drift: bool = False,
-    ) -> tuple[Prediction, Tensor | None, Tensor]:
-        """The prediction, any targets, and each row's input, from one reading of the examples.
+        x: Inputs,
+        y: Tensor | None,
+        grid: positions.Grid | None,
+        padding: list[Rule],
+        random: torch.Generator,
+        for_drift: bool,
+    ) -> positions.Drawn:
+        """All rows of a batch count, but of its positions only a sample does."""
+        if grid is None:
+            return positions.Drawn(slice(None), torch.arange(len(x)), y)
+        real, ignored = positions.valid(padding, x, grid), self.reader.schema.ignore_index
+        return positions.drawn(real, y, ignored, random, held_out=for_drift)
 
-        Of outputs at many positions it is a sample. `also` gets each batch, and the rows drawn.
-        """
-        parts, targets, owners = [], [], []
-        inputs, generator = 0, torch.Generator().manual_seed(0)
-        latest, ignored = list[Tensor](), self._reader.schema.ignore_index
+    def check_labels(self, outputs: Tensor, targets: Tensor | None, inputs: Any) -> None:
+        """Refuse held-out labels that cannot be the network's."""
+        if targets is not None and targets.ndim == 1:
+            counts = targets != self.reader.schema.ignore_index
+            outputs, targets = outputs.cpu()[counts], targets[counts]
+            self.likelihood.check_labels(outputs, targets, len(inputs[counts].unique()))
 
-        def batch(example: tuple[Inputs, Tensor]) -> Inputs:
-            latest.append(example[1])
-            return example[0]
-
-        with evaluating("Predicting"):
-            for x, part, grid in self._predict_batches(map(batch, examples), link, samples, 0):
-                real, y = self._valid(x, grid) if grid else None, batches.given(latest.pop())
-                rows, own, y = positions.counted(
-                    len(x), real, y, ignored, generator, for_drift=for_drift
-                )
-                also(x, rows)
-                parts.append(part._mapped(itemgetter(rows), _spreads=(), _information=None))
-                targets += [] if y is None else [y]
-                owners.append(own + inputs)
-                inputs += len(x)
-        return joined(parts), torch.cat(targets) if targets else None, torch.cat(owners)
-
-    def _valid(self, x: Inputs, grid: Grid) -> Tensor:
-        """Which positions are not padding. Only RGPR has measured how that is marked."""
-        return positions.valid([], x, grid)
-
-    def _shaped(self, found: Prediction, x: Inputs, grid: Grid | None) -> Prediction:
-        if (shape := self._reader.schema.output_shape) is None:
-            return found
-        noise, arranged = found._noise_std, partial(positions.arranged, shape=shape, grid=grid)
-        noise = None if noise is None else arranged(noise[None])[0]
-        spreads = tuple(map(arranged, found._spreads)) if grid else found._spreads
-        valid = grid and self._valid(x, grid)
-        return found._mapped(arranged, _noise_std=noise, _valid=valid, _spreads=spreads)
-
-    def _prediction(
-        self,
-        compute: Callable[[], Answer],
-        scores: Conformal | str = UNCALIBRATED,
-        samples: int | None = None,
-        generator: torch.Generator | None = None,
-    ) -> tuple[Prediction, Grid | None]:
-        """For one batch. If its answer overflows, that is computed again in float64."""
-        answer, finite = widening(compute, lambda a: a.outputs.mean + a.variance)
-        for network in () if finite else self._reader.networks:
-            require_finite_weights(network)
-        noise = None if self.noise_std is None else self.noise_std.clone()
-        found = answer.columns(
-            self._family, noise, None if finite else torch.inf, samples, generator
+    def calibrated(self, found: Predicted, how: Drawing = _USUAL) -> Self:
+        """The same model with decisions, given its prediction for held-out rows."""
+        calibration = Calibration.of(
+            self.likelihood,
+            found,
+            self.drawing(how),
+            ignored=self.reader.schema.ignore_index,
+            detects=self.residual is not None,
         )
-        return answer.prediction(found, self._reader.schema, noise, scores), answer.outputs._grid
+        return replace(self, calibration=calibration)
 
-    def _drawing(self, link: str, samples: int | None) -> list[Any]:
-        """These two arguments of `predict`, as far as they change the scores."""
-        link = link if self._family.HAS_LOGITS else "probit"
-        drawn = samples is not None and (link == "mc" or not self.single_pass)
-        return [link, count("samples", samples) if drawn else None]
+    def _padding(self) -> list[Rule]:
+        """Only RGPR has measured how it is marked."""
+        return [] if self.residual is None else self.residual.plan.padding
 
-    def _decisions(self, drawing: list[Any] | None = None) -> Conformal | str:
-        """The calibration, if it holds for predictions made in that way, or how to get one."""
-        if self._calibration is None:
-            return UNCALIBRATED
-        if self._calibrated_at != self._settings():
-            return f"the model has changed since it was calibrated, so {UNCALIBRATED}"
-        if drawing and self._calibrated_for and drawing != self._calibrated_for:
-            link, samples = self._calibrated_for
-            return f"the model was calibrated with {link=} and {samples=}, so predict with those"
-        return self._calibration
+    def _details(self, x: Inputs, columns: Columns, answer: Answer) -> tuple[Columns, Information]:
+        """The columns with those that only `predict` gives, in the layout of the outputs."""
+        added = answer.variance.new_zeros(len(answer.variance), 1)
+        columns["residual_variance"] = added[:, 0]
+        if answer.scores is not None and answer.added is not None and self.residual is not None:
+            added = answer.added
+            both = torch.cat([answer.scores.residual, EXACT(answer.scores.by_tap)], dim=1)
+            each = both.nan_to_num(torch.inf, torch.inf).T.contiguous().unbind()
+            names = ["residual_variance", *(f"tap {tap.name}" for tap in self.residual.plan.taps)]
+            columns.update(zip(names, each, strict=True))
+        information, spread = Information.of(self.likelihood, answer.outputs, added)
+        of_rows = {"spread": spread, "added": added}
+        shape, grid = self.reader.schema.output_shape, answer.seen.grid
+        if grid is not None:
+            columns |= of_rows | {"valid": positions.valid(self._padding(), x, grid).flatten()}
+        if shape is not None:
+            columns = {name: positions.arranged(c, shape, grid) for name, c in columns.items()}
+        return of_rows | columns, information
 
 
-def _being_transformed() -> bool:
-    """Whether `torch.func` or forward-mode differentiation is at work."""
-    functional: bool = torch._C._are_functorch_transforms_active()
-    return functional or torch.autograd.forward_ad._current_level >= 0
+def _joined(parts: list[Columns]) -> Columns:
+    """Along the rows. Where batches differ in their positions, zeros fill the ends."""
+    if len(parts) == 1:
+        return {name: column.contiguous() for name, column in parts[0].items()}
+    whole = {}
+    for name in list(parts[0]):
+        pieces = [part.pop(name) for part in parts]  # Each is freed once it has been joined.
+        shapes = {piece.shape[1:] for piece in pieces}
+        if len(shapes) > 1:
+            largest = [max(sizes) for sizes in zip(*shapes, strict=True)]
+            pieces = [_padded(piece, largest) for piece in pieces]
+        whole[name] = torch.cat(pieces)
+    return whole
+
+
+def _padded(piece: Tensor, shape: list[int]) -> Tensor:
+    lacking = [size - own for size, own in zip(shape, piece.shape[1:], strict=True)]
+    return functional.pad(piece, [end for number in reversed(lacking) for end in (0, number)])

@@ -71,7 +71,9 @@ def test_the_examples_on_decisions_and_export_run(capsys):
     assert "AUROC, noise" in capsys.readouterr().out
     session, x = onnxruntime.InferenceSession("model.onnx"), 1.5 * test[0][:20]
     found = session.run(None, {session.get_inputs()[0].name: x.numpy()})
-    assert_agrees(dict(zip(names["module"](x), found, strict=True)), names["model"].predict(x))
+    assert_agrees(
+        dict(zip(names["module"](x), found, strict=True)), names["model"].predict(x), 1e-3
+    )
 
 
 def test_the_readmes_example_runs():

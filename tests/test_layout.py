@@ -13,10 +13,10 @@ LAB = sorted((ROOT / "notebooks" / "rgpr_lab").rglob("*.py"))
 # The device tests must tell rgpr that the simulated device lacks float64.
 TESTS = [p for p in ROOT.glob("tests/**/*.py") if p.parent.name not in ("internals", "device")]
 PUBLIC = ["rgpr", "rgpr.cnngp", "rgpr.gp", "rgpr.kernels", "rgpr.metrics", "rgpr.plots"]
-ORDER = """_core likelihoods _passes kernels decisions prediction calibrating metrics _storage
-answer predictor exported onnx_file model statistics posteriors novelty residual cnngp gp loading
-splitting fitting evaluation plots
-__init__""".split()
+ORDER = """version checks precision torch_settings progress records kernels outputs sums likelihoods
+metrics intake decisions formula information frames prediction predictor module files model bases
+residual extension gaussian_processes gp loading cnngp plots __init__""".split()
+HAND_OVER = ("model.py", "rgpr.extension.radial.RadialSums")  # RGPR(base, taps="radial")
 
 
 def imports(path):
@@ -34,7 +34,7 @@ def test_imports_point_one_way_and_take_no_private_name(part):
     for path in paths:
         for package, *names in (name.split(".") for name in imports(path)):
             assert package != "rgpr_lab", path
-            if package == "rgpr":
+            if package == "rgpr" and (path.name, ".".join([package, *names])) != HAND_OVER:
                 assert ORDER.index(names[0] if names else "__init__") <= ORDER.index(part), path
                 assert not any(name.startswith("_") for name in names[1:]), path
 

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import rgpr
 from tests import cases, zoo
-from tests.passes.test_positions import tagger
+from tests.intake.test_positions import tagger
 from tests.test_examples import ROOT
 
 PAGE = (ROOT / "docs" / "recipes.md").read_text("utf-8")

@@ -1,7 +1,5 @@
 """ReLU random features of the order-one arc-cosine kernel."""
 
-from __future__ import annotations
-
 import math
 from abc import abstractmethod
 
@@ -9,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rgpr._core.arguments import choice, count, positive, probability
-from rgpr._passes.network import coins
+from rgpr.checks import choice, count, positive, probability
+from rgpr.cnngp import masks
 from rgpr.cnngp.inference import Variational, dropout_kl
 from rgpr.kernels import Lengthscale, lengthscales
 
@@ -109,5 +107,5 @@ class RandomFeatures(ArcCosineFeatures):
 
     def _project(self, x: Tensor, scale: Tensor) -> Tensor:
         if self.omega == "variational":
-            x = coins.dropout(x, 1 - self.keep, self.training)
+            x = masks.dropout(x, 1 - self.keep, self.training)
         return functional.linear(x * scale, self.weight)

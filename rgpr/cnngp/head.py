@@ -1,13 +1,11 @@
 """Gaussian processes, shallow or deep, on top of convolutional features."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
-from rgpr._core.arguments import count, probability
+from rgpr.checks import count, probability
 from rgpr.cnngp.features import RandomFeatures
 from rgpr.cnngp.inference import DropoutLayer
 

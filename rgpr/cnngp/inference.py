@@ -4,8 +4,6 @@ q draws each row of a weight matrix as M with probability π, and as zero otherw
 the mean πM and their dropout divides by π, as torch's does, so eval mode gives the mean network.
 """
 
-from __future__ import annotations
-
 import copy
 from abc import ABC, abstractmethod
 from typing import Any
@@ -14,13 +12,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rgpr._core.arguments import count, probability
-from rgpr._core.precision import sent, single
-from rgpr._passes.network import coins
-from rgpr._passes.network.frozen import require_module
-from rgpr._passes.network.running import call
+from rgpr.checks import count, probability
+from rgpr.cnngp import masks
+from rgpr.intake.network.frozen import require_module
+from rgpr.intake.network.running import call
 from rgpr.likelihoods.classes import class_labels
-from rgpr.likelihoods.outputs import class_logits
+from rgpr.outputs import class_logits
+from rgpr.precision import sent, single
 
 _WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
@@ -43,7 +41,7 @@ class DropoutLayer(Variational):
 
     def __init__(self, layer: Any, keep: float) -> None:
         super().__init__()
-        self.dropout, self.layer = coins.Dropout(1 - probability("keep", keep)), layer
+        self.dropout, self.layer = masks.Dropout(1 - probability("keep", keep)), layer
 
     def forward(self, x: Tensor) -> Tensor:
         """Dropping an input drops the weights that read it."""
@@ -126,7 +124,9 @@ def elbo(network: nn.Module, x: Tensor, labels: Tensor, total: int, samples: int
     if len(x) == 0 or len(x) != len(labels):
         raise ValueError(f"A minibatch needs one label per input, not {len(labels)} for {len(x)}.")
     total, samples = count("total", total, minimum=len(x)), count("samples", samples)
-    logits = class_logits(single(torch.cat([call(network, x) for _ in range(samples)])))
+    logits = class_logits(
+        single(torch.cat([call(network, x).reshape(len(x), -1) for _ in range(samples)]))
+    )
     labels = class_labels(labels, logits.shape[1]).repeat(samples)
     labels = sent(labels, logits.device)
     return -total * functional.cross_entropy(logits, labels) - kl_divergence(network)

@@ -1,15 +1,13 @@
 """Structured orthogonal random features (Yu et al., 2016)."""
 
-from __future__ import annotations
-
 import math
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rgpr._core.arguments import choice
-from rgpr._passes.network import coins
+from rgpr.checks import choice
+from rgpr.cnngp import masks
 from rgpr.cnngp.features import ArcCosineFeatures
 from rgpr.cnngp.inference import dropout_kl
 from rgpr.kernels import Lengthscale
@@ -91,7 +89,7 @@ class SORF(ArcCosineFeatures):
         if self.diagonals != "dropout":
             return self.signs[index]
         offsets = self.offsets[index].expand(rows, -1, -1)
-        return self.signs[index] + coins.dropout(offsets, 1 - self.keep, self.training)
+        return self.signs[index] + masks.dropout(offsets, 1 - self.keep, self.training)
 
     def _transform(self, h: Tensor, spare: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """Multiply the last axis by H, the Kronecker product of a few small Hadamard matrices."""

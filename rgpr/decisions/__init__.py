@@ -1,1 +1,1 @@
-"""Decisions that hold a stated level, by split conformal prediction on held-out data."""
+"""Decisions that hold a stated level, by split conformal prediction on held-out rows."""

@@ -1,7 +1,5 @@
 """The double-sided cubic spline kernel for GPyTorch."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import gpytorch

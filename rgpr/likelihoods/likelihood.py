@@ -1,42 +1,57 @@
-"""What every likelihood knows. Throughout, `noise` is a standard deviation for each output."""
+"""What every likelihood can do."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rgpr.likelihoods.outputs import Outputs
+from rgpr.outputs import Draws, Outputs
+from rgpr.records import Record
+
+Columns: TypeAlias = dict[str, Tensor]  # A prediction's tensors by name, with the rows first.
+_NO_TARGETS = (
+    "That needs targets, and a model with likelihood=None has none. It gives novelty, p_value "
+    "and by_tap. For more, put a head on the network, and name its likelihood."
+)
 
 
-class Likelihood:
-    """It checks targets, and has the link, the NLL and the conformal score. It holds no state.
+class Likelihood(Record):
+    """It checks targets, and has the link, the NLL and the conformal score.
 
     This base class is itself the likelihood of an encoder, whose outputs predict nothing.
     """
 
-    HAS_LOGITS: ClassVar[bool] = False  # whether the outputs become probabilities
-    HAS_CLASSES: ClassVar[bool] = False  # of which exactly one applies to each row
-    HAS_NOISE: ClassVar[bool] = False  # whether targets scatter around the outputs
-    OBJECTIVES: ClassVar[tuple[str, ...]] = ("nll",)  # for tuning RGPR, the default first
-
-    @property
-    def has_targets(self) -> bool:
-        """An encoder has none."""
-        return self.HAS_LOGITS or self.HAS_NOISE
+    NAME: ClassVar[str | None] = None
+    OBJECTIVES: ClassVar[tuple[str, ...]] = ("nll",)  # For tuning RGPR, with the default first.
 
     # Reading data
 
-    def targets(self, values: Tensor, outputs: int | None, offset: int) -> Tensor:
-        """Checked targets on the CPU. `offset` is their first row's number, for an error."""
-        raise _no_targets()
+    def class_count(self, outputs: int) -> int:
+        """How many classes or labels a network with so many outputs has."""
+        return 0
 
-    def could_be_targets(self, shape: Sequence[int], outputs: int | None) -> bool:
-        """Whether an array of this shape could hold them. By default, one number for each row."""
-        return tuple(shape[1:]) in ((), (1,))
+    def layout(self, shape: list[int], axis: int | None) -> tuple[list[int] | None, int | None]:
+        """The shape to keep of a row's outputs, and their class axis if they have positions.
+
+        Args:
+            shape: Of the outputs, with the rows first.
+            axis: Where the last weights have put the channels, if there are several long axes.
+        """
+        if axis is not None:
+            raise ValueError(
+                f"The network returned shape {tuple(shape)}, but only classification and "
+                "regression can have positions. It must return (rows, outputs): pool its output."
+            )
+        return None, None
+
+    def could_be_targets(self, shape: tuple[int, ...], outputs: int) -> bool:
+        """Whether an array of this shape could hold targets. `outputs` is 0 until it is known."""
+        return shape[1:] in ((), (1,))
+
+    def targets(self, values: Tensor, outputs: int, offset: int) -> Tensor:
+        """Checked targets on the CPU. `offset` is their first row's number, for an error."""
+        raise ValueError(_NO_TARGETS)
 
     def check_labels(self, outputs: Tensor, targets: Tensor, inputs: int) -> None:
         """Refuse held-out labels that cannot be the network's. They come from so many `inputs`."""
@@ -44,87 +59,96 @@ class Likelihood:
     # Predicting
 
     def predicted(self, outputs: Tensor) -> Tensor | None:
-        """Each row's class, if there are classes."""
+        """Each row's class, if exactly one applies."""
         return None
 
-    def probs(
-        self,
-        outputs: Outputs,
-        residual: Tensor | None,
-        samples: int | None,
-        generator: torch.Generator | None,
-    ) -> Tensor | None:
-        """The probabilities, if there are logits. They are sampled if there is a generator."""
-        return None
+    def answers(self, outputs: Outputs, residual: Tensor | None, draws: Draws | None) -> Columns:
+        """What the link adds to the mean and the variance. It samples if there are `draws`."""
+        return {}
 
-    def labels(self, probs: Tensor) -> Tensor:
-        """The best guess."""
-        return probs.argmax(dim=-1)
+    def undecided(self, outputs: int) -> float:
+        """The probability that ever farther inputs tend to."""
+        return 0.5
 
-    def confidence(self, probs: Tensor, labels: Tensor) -> Tensor:
-        """The probability of a guess."""
-        return probs.gather(-1, labels[..., None])[..., 0]
+    def doubt(self, columns: Columns) -> Tensor:
+        """The novelty of a model that has no score of its own, (n,)."""
+        return columns["variance"].mean(dim=1)
+
+    def guess(self, logits: Tensor) -> Tensor:
+        """The labels that a network means by these logits."""
+        raise AttributeError(_NO_TARGETS)
+
+    def decided(self, columns: Columns) -> Columns:
+        """The "labels" and their "confidence", if there are labels."""
+        return {}
 
     def entropy(self, probs: Tensor) -> Tensor:
         """In nats."""
         return -probs.xlogy(probs).sum(dim=-1)
 
-    def doubt(self, probs: Tensor | None, variance: Tensor, noise: Tensor | None) -> Tensor | None:
-        """The novelty of a model that has no score of its own, (n,)."""
-        return variance.mean(dim=1)
+    def information(self, outputs: Outputs, added: Tensor) -> Tensor:
+        """The mutual information between each row's target and its outputs, in nats, (n,)."""
+        raise AttributeError(_NO_TARGETS)
 
-    def information(self, outputs: Outputs, added: Tensor, noise: Tensor | None) -> Tensor:
-        """The mutual information between each row's target and the outputs, in nats, (n,)."""
-        raise AttributeError(*_no_targets().args)
+    # Sets and intervals
 
-    # Tuning and calibrating
+    def nonconformity(self, columns: Columns, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """How badly each true target fits, with its class and its row."""
+        raise ValueError(_NO_TARGETS)
 
-    def nonconformity(
-        self, targets: Tensor, mean: Tensor, std: Tensor | None, probs: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """How badly each true target fits, its class and its row. `std` is a regression's error."""
-        raise _no_targets()
+    def covering(self, columns: Columns, thresholds: Tensor) -> Columns:
+        """All targets whose nonconformity is within the thresholds."""
+        return {"sets": -columns["probs"] <= thresholds}
 
-    def moments(self, outputs: Outputs, noise: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The means (samples, n, outputs) and the variance (n, outputs) that `nll` takes."""
-        return outputs.mean[None], outputs.variance + (0 if noise is None else noise.square())
+    # Tuning. The means are (samples, n, outputs), and a variance is (n, outputs) or (n, 1).
 
-    def nll(self, targets: Tensor, means: Tensor, variance: Tensor) -> Tensor:
-        """The mean negative log-likelihood of the targets."""
-        raise _no_targets()
+    def moments(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
+        """The means and the variance that `nll` takes."""
+        return outputs.mean[None], outputs.variance
+
+    def nll(self, means: Tensor, variance: Tensor, targets: Tensor) -> Tensor:
+        """The mean negative log-likelihood (NLL) of the targets."""
+        raise ValueError(_NO_TARGETS)
 
     def divergence(self, means: Tensor, variance: Tensor, wider: Tensor) -> Tensor:
-        """By how much the variance `wider` would raise the NLL, if `variance` were right.
-
-        Without an NLL, it is the variance that is added.
-        """
+        """By how much the variance `wider` would raise the NLL, if `variance` were right."""
         return (wider - variance).mean()
 
-    def sizes(self, targets: Tensor, mean: Tensor) -> Tensor:
+    def sizes(self, mean: Tensor, targets: Tensor) -> Tensor:
         """Numbers, (n, k), that are huge for a row which would decide the mean NLL alone."""
-        raise _no_targets()
+        raise ValueError(_NO_TARGETS)
+
+    def likeliest(self, mean: Tensor, variance: Tensor, targets: Tensor) -> Self:
+        """The same likelihood, with the noise that suits these rows if it has noise."""
+        return self
+
+    def with_some_noise(self, mean: Tensor) -> Self:
+        """The same likelihood, with a guess for a noise that no targets have shown."""
+        return self
 
     def slight(self, variance: Tensor) -> float:
         """An added variance that hardly changes a prediction. This one shrinks a logit by 2 %."""
         return 0.1
 
+    def shares(self, variance: Tensor) -> Tensor | None:
+        """Each output's share of the residual, if the outputs have units of their own."""
+        return None
+
+    def harm(self, shifts: Tensor, variance: Tensor) -> float:
+        """How far a posterior strays from its network. Up to 1, a logit shrinks by 5 % at most."""
+        return (variance + shifts.square().mean(dim=0)).mean().item() / 0.25
+
     # Posteriors over weights
 
-    def hessian(self, outputs: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The NLL's Hessian in the outputs, as d and q in diag(d) − qqᵀ: both (n, outputs)."""
-        raise _no_targets()
+    def hessian(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The NLL's Hessian in the outputs, as d and q in diag(d) − qqᵀ. Both are (n, outputs)."""
+        raise ValueError(_NO_TARGETS)
 
-    def drawn_gradient(self, d: Tensor, q: Tensor, random: np.random.RandomState) -> Tensor:
-        """The NLL's gradient for a target drawn from the network, given its `hessian`."""
-        raise _no_targets()
+    def drawn_gradient(self, outputs: Tensor, random: np.random.RandomState) -> Tensor:
+        """A draw that has the covariance `hessian`, as the gradient for a drawn target does."""
+        d, _ = self.hessian(outputs)
+        return d.sqrt() * torch.from_numpy(random.standard_normal(d.shape)).to(d)
 
     def training_loss(self, outputs: Tensor, targets: Tensor, units: Tensor) -> Tensor:
         """What SGD minimises. `units` is the spread of each column of the targets."""
-        raise _no_targets()
-
-
-def _no_targets() -> ValueError:
-    return ValueError(
-        "That needs targets, and a model with likelihood=None has none. It gives novelty, p_value "
-        "and by_tap. For more, put a head on the network, and name its likelihood."
-    )
+        raise ValueError(_NO_TARGETS)

@@ -1,90 +1,93 @@
 """Eq. 8 of the paper: v(x) = Σₗ σₗ²·k(hₗ, hₗ), where hₗ is what the network has at tap l."""
 
-from __future__ import annotations
-
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from rgpr._passes.record import Pass
-from rgpr._passes.taps.plan import Plan
-from rgpr._passes.taps.views import Activations
+from rgpr.formula import Scores
+from rgpr.intake.data.inputs import Inputs
+from rgpr.intake.passes import Pass
+from rgpr.intake.taps.activations import Activations
+from rgpr.intake.taps.plan import Plan, Tap
 from rgpr.likelihoods import Likelihood
+from rgpr.predictor import Predictor
 from rgpr.residual import tuning
-from rgpr.residual.spaces.raw import Raw
-from rgpr.residual.spaces.standardized import Standardized
-from rgpr.residual.spaces.whitened import Whitened
-from rgpr.statistics.term import Goal, Scores, Tapped, Term, Training
+from rgpr.residual.space_sums import SPACES
+from rgpr.residual.spaces import Space
+from rgpr.residual.tunable import Goal, Measured, Tunable, Variance
 
 
-class KernelSum(Term):
-    """One `Space` for each tap normalises its activations, and gives their term of the sum."""
+class KernelSum(Tunable):
+    """Each tap has a `Space`, which normalises its activations and gives its term of the sum."""
 
-    def __init__(self, plan: Plan, family: Likelihood) -> None:
-        super().__init__(plan, family)
-        self.parts = [self.KINDS[0](tap) for tap in plan.taps]
+    spaces: dict[str, Space]
+    variances: dict[str, float]  # σₗ²
 
-    def forward(self, seen: Pass) -> Scores:
+    def scores(self, seen: Pass) -> Scores:
         """Eq. 8."""
         terms = self.measure(seen)
         return Scores(terms.sum(dim=1, keepdim=True), terms)
 
     def measure(self, seen: Pass) -> Tensor:
         """σₗ²·k(hₗ, hₗ) for each tap, (n, taps)."""
-        pairs = zip(self.parts, self.variances, strict=True)
-        return torch.cat([space.forward(seen, variance) for space, variance in pairs], dim=1)
+        terms = [
+            space.term(seen.taps[name], seen.predicted, self.variances[name])
+            for name, space in self.spaces.items()
+        ]
+        return torch.cat(terms, dim=1)
 
-    def observe(self, index: int, h: Activations) -> Tensor:
-        """Hand the activations to the tap's space."""
-        return self.parts[index].observe(h)  # type: ignore[no-any-return]
+    def keep(self, tap: Tap, h: Activations) -> Tensor:
+        return self.spaces[tap.name].keep(tap, h, self.variances[tap.name])
 
-    def keep(self, index: int, h: Activations) -> Tensor:
-        """Hand the activations to the tap's space."""
-        return self.parts[index].keep(h, self.variances[index])  # type: ignore[no-any-return]
+    @property
+    def variance(self) -> list[float]:
+        return list(self.variances.values())
 
-    def spelt_out(self, variance: float | list[float]) -> list[float]:
-        """One for each tap."""
-        names = [tap.name for tap in self.plan.taps]
+    def with_variance(self, variance: Variance) -> Self:
+        names = list(self.spaces)
         values = variance if isinstance(variance, list) else [variance] * len(names)
         if len(values) != len(names):
             raise ValueError(
                 f"variance has {len(values)} numbers for the {len(names)} taps {names}: give one "
                 "number, or one per tap."
             )
-        return values
+        return replace(self, variances=dict(zip(names, values, strict=True)))
 
-    def started(self, variances: list[float] | None, training: Training) -> Self:
-        """By default the taps add equal and small shares on the training data."""
-        if variances is not None:
-            return self.with_variances(variances)
-        return self._with(*tuning.automatic(self.family, training))
+    def started(
+        self, base: Predictor, training: Callable[[], Iterable[Inputs]], variance: Variance | None
+    ) -> Self:
+        if variance is not None:
+            return self.with_variance(variance)
+        variances, shares = tuning.automatic(base.changed(residual=self), training())
+        return replace(self, shares=shares).with_variance(variances.tolist())
 
-    def default_objective(self, objective: str | None, outliers: bool, tolerance: object) -> str:
-        """Eq. 12 if there are classes."""
-        return self.family.OBJECTIVES[0]
+    def objective(self, likelihood: Likelihood, asked: str | None, with_more: bool) -> str:
+        return likelihood.OBJECTIVES[0] if asked is None else asked
 
-    def tuned(self, inliers: Tapped, outliers: Tapped | None, goal: Goal) -> Self:
-        """Minimise the objective over all σₗ² together."""
-        return self._with(tuning.tuned(inliers, outliers, goal), inliers.shares)
-
-    def _with(self, variances: Tensor, shares: Tensor) -> Self:
-        return self.with_variances(variances.tolist(), shares=shares)
+    def tuned(self, inliers: Measured, outliers: Measured | None, goal: Goal) -> Self:
+        variances = tuning.tuned(inliers, outliers, goal)
+        return replace(self, shares=inliers.shares).with_variance(variances.tolist())
 
 
-class RawSum(KernelSum):
-    """As in the paper's formulas."""
+class KernelSums:
+    """Learns the space of each tap. `kind` is the `taps` of `RGPR`."""
 
-    KINDS, NEEDS_CLASS = (Raw,), False
+    def __init__(self, kind: str, plan: Plan, classes: int) -> None:
+        if kind == "raw":  # Its kernel sees the inputs just as they are.
+            plan = replace(plan, taps=[replace(tap, origin=None) for tap in plan.taps])
+        self.plan = plan
+        self._sums = {tap.name: SPACES[kind](tap, classes) for tap in plan.taps}
 
+    def keep(self, tap: Tap, h: Activations) -> Tensor:
+        return self._sums[tap.name].observe(h)
 
-class StandardizedSum(KernelSum):
-    """As in the paper's experiments."""
+    def add(self, seen: Pass) -> None:
+        for name, sums in self._sums.items():
+            sums.add(seen.taps[name], seen.predicted)
 
-    KINDS, NEEDS_CLASS = (Standardized,), False
-
-
-class WhitenedSum(KernelSum):
-    """This project's variant."""
-
-    KINDS = (Whitened,)
+    def finished(self) -> KernelSum:
+        spaces = {name: self._sums.pop(name).finished() for name in list(self._sums)}
+        return KernelSum(self.plan, None, spaces, dict.fromkeys(spaces, 1.0))

@@ -1,105 +1,89 @@
-"""Choosing each tap's σ² on cached outputs and kernel values."""
-
-from __future__ import annotations
+"""Choosing each tap's σ², on outputs and kernel values that are computed once."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rgpr.likelihoods import Likelihood
-from rgpr.statistics.term import Goal, Tapped, Training
+from rgpr.intake.data.inputs import Inputs
+from rgpr.likelihoods import Numbers
+from rgpr.predictor import Predictor
+from rgpr.residual.tunable import Goal, Measured, measure
 
-TRADE_OFFS = {"entropy": 1.0, "nll": 0.0, "ood": 0.5}  # each objective's default λ
-# The mean variance that a tap may add to the validation data, relative to variance="auto". The
-# floor keeps every σ² positive, and with it the limit far from the data.
-_SHARES = (1e-5, 1e6)
+TRADE_OFFS = {"entropy": 1.0, "nll": 0.0, "ood": 0.5}  # Each objective's default λ.
+# A tap may add so many times as much to the validation data as variance="auto" would. The floor
+# keeps every σ² positive, and with it the limit far from the data.
+_BOUNDS = (1e-5, 1e6)
 
 
-def automatic(family: Likelihood, training: Training) -> tuple[Tensor, Tensor]:
+def automatic(predictor: Predictor, training: Iterable[Inputs]) -> tuple[Tensor, Tensor | None]:
     """The variances that "auto" stands for, and each output's share of the residual."""
+    likelihood = predictor.likelihood
+    if not isinstance(likelihood, Numbers):  # The base's own variance does not matter then.
+        predictor = predictor.changed(posterior=predictor.posterior.central())
     kernels = variance = torch.zeros(())
     rows = 0
-    alone = ((None, values) for values in training.measures())
-    for outputs, values in training.with_outputs() if family.HAS_NOISE else alone:
-        variance = variance if outputs is None else variance + outputs.variance.sum(dim=0)
-        kernels, rows = kernels + values.sum(dim=0), rows + len(values)
-    sizes = torch.tensor([family.slight(variance)], dtype=torch.float64)
-    if family.HAS_NOISE:  # tuning can leave the base with no variance, and the noise then decides
-        noise = 0.0 if training.noise_std is None else training.noise_std.square()
-        sizes = (0.02 * variance / rows).maximum(0.01 * noise - variance / rows / 4)
-    return equal_shares(kernels / rows, sizes.mean().item()), (sizes / sizes.mean()).nan_to_num(1)
+    for x in training:
+        outputs, measures = measure(predictor, x)
+        kernels = kernels + measures.sum(dim=0)
+        variance = variance + outputs.variance.sum(dim=0)
+        rows += len(x)
+    kernels, variance = kernels / rows, variance / rows
+    if not isinstance(likelihood, Numbers):
+        return _equal_shares(kernels, likelihood.slight(variance)), None
+    # Tuning can leave the base with no variance, and the noise decides then.
+    sizes = (0.02 * variance).maximum(0.01 * likelihood.noise_variance - variance / 4)
+    return _equal_shares(kernels, sizes.mean().item()), (sizes / sizes.mean()).nan_to_num(1)
 
 
-def tuned(inliers: Tapped, outliers: Tapped | None, goal: Goal) -> Tensor:
+def tuned(inliers: Measured, outliers: Measured | None, goal: Goal) -> Tensor:
     """Each tap's σ² under the goal, from a start that is about as small as "auto"."""
-    size = inliers.outputs.family.slight(inliers.outputs.variance)
-    unit = equal_shares(inliers.measures.mean(dim=0), size)
-    found = minimise(objective(goal.objective, inliers, outliers, goal.trade_off), unit)
-    return found if goal.nll_tolerance is None else guard(found, inliers, goal.nll_tolerance)
-
-
-def _residual(data: Tapped, variances: Tensor) -> Tensor:
-    """What these σ² add to each output, (n, outputs) or (n, 1)."""
-    return (data.measures @ variances)[:, None] * data.shares
-
-
-def objective(
-    name: str, inliers: Tapped, outliers: Tapped | None, trade_off: float
-) -> Callable[[Tensor], Tensor]:
-    """The loss as a function of the taps' variances.
-
-    "entropy" is eq. 12: the inliers' mean entropy − λ·the outliers'. "nll" is the inliers' NLL.
-    "ood" is that NLL − λ·the outliers' mean log-probability over all classes.
-    """
-
-    def log_probs(data: Tapped, variances: Tensor) -> Tensor:
-        return data.outputs.log_probs(_residual(data, variances))
-
-    def entropy(data: Tapped, variances: Tensor) -> Tensor:
-        log_p = log_probs(data, variances)
-        return -(log_p.exp() * log_p).sum(dim=1).mean()
 
     def loss(variances: Tensor) -> Tensor:
-        if outliers is not None and name == "entropy":
-            return entropy(inliers, variances) - trade_off * entropy(outliers, variances)
-        nll = inliers.outputs.nll(_residual(inliers, variances))
-        return nll if outliers is None else nll - trade_off * log_probs(outliers, variances).mean()
+        if outliers is None:
+            return inliers.outputs.nll(_residual(inliers, variances))
+        far = outliers.outputs.log_probs(_residual(outliers, variances))
+        if goal.objective == "ood":
+            return inliers.outputs.nll(_residual(inliers, variances)) - goal.trade_off * far.mean()
+        near = inliers.outputs.log_probs(_residual(inliers, variances))
+        return _entropy(near) - goal.trade_off * _entropy(far)  # This is eq. 12.
 
-    return loss
+    slight = inliers.outputs.likelihood.slight(inliers.outputs.variance)
+    found = _minimise(loss, _equal_shares(inliers.measures.mean(dim=0), slight))
+    return found if goal.nll_tolerance is None else _guarded(found, inliers, goal.nll_tolerance)
 
 
-def minimise(loss: Callable[[Tensor], Tensor], unit: Tensor) -> Tensor:
-    """Run L-BFGS on log σ² to convergence from several starts, and return the best variances.
+def _residual(data: Measured, variances: Tensor) -> Tensor:
+    return data.shared_out((data.measures @ variances)[:, None])
 
-    Args:
-        loss: A function of the variances.
-        unit: Variances of the size of "auto", (taps,).
-    """
+
+def _entropy(log_probs: Tensor) -> Tensor:
+    return -(log_probs.exp() * log_probs).sum(dim=1).mean()
+
+
+def _minimise(loss: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
+    """Run L-BFGS on log σ² to convergence from several starts, and return the best variances."""
     from scipy.optimize import minimize
 
-    def value_and_gradient(logs: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+    def with_gradient(logs: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         with torch.enable_grad():
             point = torch.tensor(logs, requires_grad=True)
-            value = loss(unit * point.exp())
+            value = loss(start * point.exp())
             return value.item(), torch.autograd.grad(value, point)[0].numpy()
 
-    taps = len(unit)
-    # Gradients in log σ² vanish at both ends, so each tap also gets a start of its own.
-    starts = [*np.full((taps, 2), [0.0, 5.0]).T, *(5.0 * np.eye(taps) if taps > 1 else [])]
-    bounds = [tuple(map(math.log, _SHARES))] * taps
-    options = {"ftol": 1e-11, "gtol": 1e-7}
-    runs = [
-        minimize(value_and_gradient, start, jac=True, bounds=bounds, options=options)
-        for start in starts
-    ]
-    return unit * torch.from_numpy(min(runs, key=lambda run: run.fun).x).exp()
+    taps = len(start)
+    starts = [np.zeros(taps), np.full(taps, 5.0)]
+    if taps > 1:  # Gradients in log σ² vanish at both ends, so each tap gets a start of its own.
+        starts += list(5.0 * np.eye(taps))
+    settings = {"bounds": [np.log(_BOUNDS)] * taps, "options": {"ftol": 1e-11, "gtol": 1e-7}}
+    runs = [minimize(with_gradient, logs, jac=True, **settings) for logs in starts]
+    return start * torch.from_numpy(min(runs, key=lambda run: run.fun).x).exp()
 
 
-def guard(variances: Tensor, inliers: Tapped, tolerance: float) -> Tensor:
+def _guarded(variances: Tensor, inliers: Measured, tolerance: float) -> Tensor:
     """Shrink all variances by one factor, until the NLL is within `tolerance` of the base's."""
     residual, limit = _residual(inliers, variances), inliers.outputs.nll() + tolerance
     if inliers.outputs.nll(residual) <= limit:
@@ -107,16 +91,17 @@ def guard(variances: Tensor, inliers: Tapped, tolerance: float) -> Tensor:
     low, high = 1e-15, 1.0
     while high / low > 1.0001:
         middle = math.sqrt(low * high)
-        low, high = (
-            (middle, high) if inliers.outputs.nll(middle * residual) <= limit else (low, middle)
-        )
+        if inliers.outputs.nll(middle * residual) <= limit:
+            low = middle
+        else:
+            high = middle
     return low * variances
 
 
-def equal_shares(mean_kernels: Tensor, total: float) -> Tensor:
+def _equal_shares(mean_kernels: Tensor, total: float) -> Tensor:
     """Variances with which the taps add equal parts of `total`.
 
     A tap that is constant on the data adds nothing there, and is treated as if its kernel were 1.
     """
     varies = mean_kernels > 1e-18
-    return total / varies.sum().clamp(min=1).item() / mean_kernels.where(varies, 1.0)
+    return total / max(int(varies.sum()), 1) / mean_kernels.where(varies, 1.0)

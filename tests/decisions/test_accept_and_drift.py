@@ -6,7 +6,7 @@ import torch
 import rgpr
 from tests import cases
 from tests.decisions.simulation import calibrated, classes, with_novelty
-from tests.passes.test_positions import Segmenter, scenes
+from tests.intake.test_positions import Segmenter, scenes
 
 EVEN = [1.0, 1.0, 1.0]
 

@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 
-from rgpr._core import precision
+from rgpr import precision
 from rgpr_lab.experiments import environment
 from tests.device import simulated
 

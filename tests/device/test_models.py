@@ -7,9 +7,7 @@ import torch
 from torch import nn
 
 import rgpr
-from rgpr import cnngp
-from rgpr._core import precision
-from rgpr._passes.network import training
+from rgpr import cnngp, precision, torch_settings
 from rgpr_lab.networks import training as lab_training
 from tests import cases
 from tests.saved import calibrated
@@ -81,7 +79,9 @@ def test_the_module_has_gradients_there(name, device):
     torch.testing.assert_close(*gradients, rtol=1e-2, atol=1e-3)
 
 
-@pytest.mark.parametrize("seeded", [training.seeded, lab_training.seeded], ids=["rgpr", "lab"])
+@pytest.mark.parametrize(
+    "seeded", [torch_settings.seeded, lab_training.seeded], ids=["rgpr", "lab"]
+)
 def test_a_seed_reaches_dropout_there_and_leaves_no_trace(seeded, device):
     def masks(seed):
         with seeded(seed):

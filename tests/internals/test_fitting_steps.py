@@ -5,9 +5,9 @@ import torch
 
 import rgpr
 from rgpr import metrics
-from rgpr._core import dealing
+from rgpr.extension import dealing
 from tests import cases
-from tests.test_fitting import KINDS, bent, splits
+from tests.extension.test_fitting import KINDS, bent, splits
 
 
 @pytest.mark.parametrize("build", [cases.network, bent])

@@ -4,20 +4,18 @@ import pytest
 import torch
 
 import rgpr
-from rgpr.posteriors.laplace import factors, kronecker
+from rgpr.bases.laplace import all_layers, factors
 from tests import dense
-from tests.posteriors.test_kronecker import BODIES, problem
+from tests.bases.test_kronecker import BODIES, problem
 
 
 def stored_curvature(model):
     """The dense matrix that the stored factors stand for, and its parameters' names."""
     blocks, names = [], []
-    for name, part in model._factors.items():
-        g, a = (
-            part[f"{side}_basis"] @ part[f"{side}_values"].diag_embed() @ part[f"{side}_basis"].mT
-            for side in ("output", "input")
-        )
-        blocks += [*map(torch.kron, g, a), *(g if "bias_values" in part else [])]
+    for name, part in model.predictor.posterior.factors.items():
+        g = part.output_basis @ part.output_values.diag_embed() @ part.output_basis.mT
+        a = part.input_basis @ part.input_values.diag_embed() @ part.input_basis.mT
+        blocks += [*map(torch.kron, g, a), *(g if part.has_bias else [])]
         names += [n for n, _ in model.network.get_submodule(name).named_parameters(name)]
     return torch.block_diag(*blocks), names
 
@@ -25,8 +23,8 @@ def stored_curvature(model):
 @pytest.mark.parametrize("chunk", [2**21, 1])
 @pytest.mark.parametrize("body", BODIES)
 def test_linearised_variance_matches_a_dense_jacobian(body, chunk, monkeypatch):
-    monkeypatch.setattr(factors, "_CHUNK", chunk)
-    monkeypatch.setattr(kronecker, "_GRADIENTS_AT_ONCE", chunk)
+    monkeypatch.setattr(factors, "_AT_ONCE", chunk)
+    monkeypatch.setattr(all_layers, "_GRADIENTS_AT_ONCE", chunk)
     net, (x, y) = problem(body)
     model = rgpr.KroneckerLaplace(net, prior_precision=30.0).fit((x, y))
     curvature, names = stored_curvature(model)
@@ -53,7 +51,7 @@ def test_tuning_scores_each_prior_as_predict_would(likelihood):
     model = rgpr.KroneckerLaplace(net, likelihood, 30.0).fit((x, y))
     for prior, cached in zip(
         [5.0, 50.0],
-        model._validation_outputs(lambda: model.examples((x, y)), [5.0, 50.0]),
+        model._under_priors(lambda: model.examples((x, y)))(model.predictor, [5.0, 50.0]),
         strict=True,
     ):
         model.prior_precision = prior

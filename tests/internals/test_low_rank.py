@@ -5,7 +5,7 @@ import torch
 
 import rgpr
 from rgpr import metrics
-from rgpr.statistics import gram
+from rgpr.sums import gram
 from tests.decisions.simulation import trained
 
 
@@ -20,7 +20,7 @@ def test_the_low_rank_sum_gives_nearly_the_exact_distances(rows):
         sums = gram.Gram(exact=exact)
         for block in x.split(1024):
             sums.add(block)
-        values, vectors, left_out = sums.decomposed(rows, None, 0.1 * x[:3])
+        values, vectors, left_out = sums.decomposed(None, None, 0.1 * x[:3])
         assert len(values) + len(left_out) == 1200
         found.append(((new @ vectors).square() / (values + 1e-3)).sum(dim=1))
     torch.testing.assert_close(*found, rtol=0.2, atol=0)
@@ -28,7 +28,7 @@ def test_the_low_rank_sum_gives_nearly_the_exact_distances(rows):
 
 def test_beyond_the_rank_the_file_grows_with_the_width_and_detection_stays(tmp_path, monkeypatch):
     def fit(width, exact):
-        monkeypatch.setattr(gram, "EXACT", exact)
+        monkeypatch.setattr(gram, "WIDEST", exact)
         monkeypatch.setattr(gram, "_LEADING", exact * 3 // 4)
         model = rgpr.fit(networks[width], (x[:600], y[:600]), (x[600:900], y[600:900]))
         model.save(tmp_path / "model")

@@ -8,7 +8,7 @@ import nbformat
 import pytest
 
 import rgpr
-from rgpr._core import progress
+from rgpr import progress
 from tests import cases
 
 
@@ -35,19 +35,18 @@ def _at_once(monkeypatch):
 def test_every_long_call_shows_bars_with_its_name(name):
     data = [cases.data(seed=seed) for seed in range(2)]
     base = cases.fitted(name)
-    model, kind = rgpr.RGPR(base), type(base).__name__
-    calls = {
-        f"Fitting {kind}": lambda: cases.fitted(name, train=data),
-        "Fitting RGPR": lambda: model.fit(data),
-        "Tuning RGPR": lambda: model.tune(data),
-        "Predicting": lambda: model.predict(data, batch_size=32),
-    }
-    if "Laplace" in kind:
-        calls[f"Tuning {kind}"] = lambda: base.tune(data)
-    for label, call in calls.items():
-        assert {line.partition(":")[0] for line in shown(call).split("\r") if ":" in line} == {
-            label
-        }
+    model = rgpr.RGPR(base)
+    calls = [
+        ("Fitting", lambda: cases.fitted(name, train=data)),
+        ("Fitting", lambda: model.fit(data)),
+        ("Tuning", lambda: model.tune(data)),
+        ("Predicting", lambda: model.predict(data, batch_size=32)),
+    ]
+    if "Laplace" in type(base).__name__:
+        calls.append(("Tuning", lambda: base.tune(data)))
+    for label, call in calls:
+        labels = {line.partition(":")[0] for line in shown(call).split("\r") if ":" in line}
+        assert labels - {"Training"} == {label}
 
 
 def test_the_bar_counts_batches():
@@ -69,7 +68,7 @@ def test_there_is_no_bar_in_a_pipe_in_a_short_call_or_if_it_is_turned_off(way, m
 
 def test_in_jupyter_the_bar_is_a_widget():
     code = """import torch, rgpr
-rgpr._core.progress.DELAY = 0
+rgpr.progress.DELAY = 0
 _ = rgpr.PointEstimate(torch.nn.Linear(2, 2)).predict(torch.ones(300, 2))"""
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
     (output,) = nbclient.execute(notebook).cells[0].outputs
@@ -83,7 +82,6 @@ def test_a_loop_that_stops_early_leaves_no_red_bar(monkeypatch):
     styles = []
     monkeypatch.setattr("tqdm.auto.tqdm", notebook.tqdm)
     monkeypatch.setattr(notebook.tqdm, "display", lambda _, *a, **k: styles.append(k))
-    with progress.labelled("Fitting"):
-        next(iter(progress.counted(range(9), 9, "batch")))
+    next(progress.counted(range(9), 9, "Fitting"))
     assert styles[-1].get("close")
     assert not any(each.get("bar_style") == "danger" for each in styles)

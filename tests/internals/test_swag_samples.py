@@ -7,7 +7,7 @@ from torch import nn
 
 import rgpr
 from tests import cases
-from tests.posteriors.test_swag import collected
+from tests.bases.test_swag import collected
 
 
 def test_samples_have_the_stated_mean_and_covariance_across_layers():
@@ -17,8 +17,8 @@ def test_samples_have_the_stated_mean_and_covariance_across_layers():
     for weights in path:
         nn.utils.vector_to_parameters(weights.clone(), net.parameters())
         model.collect(net)
-    members = model._materialised()[1]
-    samples = torch.stack([torch.cat([w.flatten() for w in m.values()]) for m in members])
+    members = model.ready("a test").networks[1:]
+    samples = torch.stack([nn.utils.parameters_to_vector(m.parameters()) for m in members])
     deviations = (path - path.cumsum(0) / torch.arange(1, 8)[:, None])[-4:]
     expected = 0.3 * (path.var(dim=0, correction=0).diag() + deviations.T @ deviations / 3)
     assert (samples.T.cov() - expected).abs().max() < 0.04 * expected.max()
@@ -30,9 +30,7 @@ def test_fit_keeps_collected_snapshots_and_refits_each_samples_statistics():
     model.fit((x, y))
     assert model.snapshots == 8
     outputs = []
-    for weights in model._materialised()[1]:
-        member = copy.deepcopy(model.network)
-        member.load_state_dict(weights, strict=False)
+    for member in map(copy.deepcopy, model.predictor.networks[1:]):
         torch.optim.swa_utils.update_bn([x], member)
         outputs.append(member.eval()(x).double())
     torch.testing.assert_close(

@@ -124,7 +124,8 @@ def test_inducing_points_leave_no_row_over(tmp_path):
     x = torch.randn(26, 7).double()
     model = rgpr.gp.BNO(nn.Linear(7, 2).double()).fit((x, torch.arange(26) % 2), epochs=1)
     points = {len(each) for each in saved(model, tmp_path) if each.shape[1:] == (7,)}
-    assert points == {4}  # of five rows each; a fifth point would leave just one row
+    # The probe has three rows. Each point has five, and a fifth point would leave just one row.
+    assert points == {3, 4}
 
 
 @pytest.mark.parametrize("scale", [1, 1000], ids=["distinct scores", "tied scores"])

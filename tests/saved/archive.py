@@ -13,7 +13,7 @@ import rgpr
 from tests import cases
 from tests.saved import calibrated, decisions, shapes
 
-VERSION = 3  # of the files that `save` writes today
+VERSION = 4  # of the files that `save` writes today
 TAPS = ("standardized", "whitened", "raw")
 
 

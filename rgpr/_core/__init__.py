@@ -1,1 +1,0 @@
-"""What every other part needs: argument checks, precision, progress bars and safe files."""

@@ -1,0 +1,1 @@
+"""Laplace approximations: a Gaussian around the trained weights, as wide as the loss is flat."""

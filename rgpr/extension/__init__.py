@@ -1,0 +1,1 @@
+"""This project's extension of the paper: `rgpr.fit`, its radial taps, and `rgpr.evaluate`."""

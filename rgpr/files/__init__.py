@@ -1,0 +1,1 @@
+"""Saved models and ONNX files. docs/formats.md describes them."""

@@ -1,0 +1,1 @@
+"""Reading a user's data, in whatever form they come, as batches of tensors."""

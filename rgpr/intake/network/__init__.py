@@ -1,0 +1,1 @@
+"""Copying, running, watching and measuring a user's network."""

@@ -1,1 +1,0 @@
-"""This project's extension: the detectors, their sum, the fence and its certificate."""

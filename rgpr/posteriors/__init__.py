@@ -1,1 +1,0 @@
-"""Base methods: each gives a Gaussian over a network's outputs, or samples of them."""

@@ -1,1 +1,0 @@
-"""Laplace approximations, and the parts that they share."""

@@ -1,1 +1,0 @@
-"""What the kernel sees at a tap: one file for each of the paper's values of `taps`."""

@@ -1,1 +1,0 @@
-"""What a model learns from passes: the interfaces, and what several statistics share."""

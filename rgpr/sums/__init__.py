@@ -1,0 +1,1 @@
+"""Running sums and robust statistics, which learn from one batch after another."""

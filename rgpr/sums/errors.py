@@ -1,0 +1,44 @@
+"""The size of a regression's errors, and the units of its targets."""
+
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from rgpr.precision import EXACT
+from rgpr.sums import wild
+from rgpr.sums.moments import Moments
+
+
+class ErrorSums:
+    """A wild error, as from a mistyped target, counts as much as the largest ordinary one."""
+
+    def __init__(self) -> None:
+        self._errors, self._targets = Moments(), Moments()
+        self._waiting: list[
+            Tensor
+        ] = []  # Predictions and errors that may be wild, (2, n, outputs).
+
+    def add(self, mean: Tensor, targets: Tensor) -> Self:
+        """Take in one batch."""
+        mean = EXACT(mean)
+        both = torch.cat([*self._waiting, torch.stack([mean, targets - mean])], dim=1)
+        order = both[1].abs().argsort(dim=0, descending=True)
+        largest, rest = both.gather(1, order.expand_as(both)).tensor_split([wild.MOST + 1], dim=1)
+        self._waiting = [largest]
+        if rest.numel():
+            self._count(*rest)
+        return self
+
+    def sizes(self) -> tuple[Tensor, Tensor]:
+        """At the end: the root mean square error, never quite zero, and the targets' spread."""
+        mean, errors = self._waiting.pop()
+        limit = wild.ceiling(errors.abs(), rows=self._errors.rows + len(errors))
+        self._count(mean, errors.clamp(-limit, limit))
+        size = self._errors.mean.hypot(self._errors.variance.sqrt())
+        least = 1e-6 * self._targets.mean.hypot(self._targets.variance.sqrt())
+        return size.maximum(least.where(least > 0, 1e-12)), self._targets.spread
+
+    def _count(self, mean: Tensor, errors: Tensor) -> None:
+        self._errors.add(errors)
+        self._targets.add(mean + errors)
