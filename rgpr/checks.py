@@ -68,12 +68,12 @@ def count(what: str, value: Any, minimum: int = 1) -> int:
     return int(value)
 
 
-def name_rows(bad: Tensor, offset: int = 0) -> str:
+def name_rows(bad: Tensor, offset: int = 0, most: int = 8) -> str:
     """Name the first few rows at which the mask `bad` is set."""
     rows = (bad.nonzero().flatten() + offset).tolist()
     noun = "rows" if len(rows) > 1 else "row"
-    more = f" and {len(rows) - 8} more" if len(rows) > 8 else ""
-    return f"{noun} {', '.join(map(str, rows[:8]))}{more}"
+    more = f" and {len(rows) - most} more" if len(rows) > most else ""
+    return f"{noun} {', '.join(map(str, rows[:most]))}{more}"
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:

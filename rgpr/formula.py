@@ -100,8 +100,15 @@ class Scores(NamedTuple):
 
     residual: Tensor  # (n, 1)
     by_tap: Tensor  # (n, taps)
-    novelty: Tensor | None = None  # (n,), if they have a score of their own.
+    views: Tensor | None = None  # (n, views), if they have a novelty of their own: the largest.
     noise_scale: Tensor | None = None  # (n, outputs), if a regression's noise follows the input.
+
+
+class Names(NamedTuple):
+    """The words for `Residual.explained`."""
+
+    reasons: list[str]  # By their numbers.
+    monitors: list[str]  # For each column of the bins.
 
 
 class Residual(Record, ABC):
@@ -121,6 +128,14 @@ class Residual(Record, ABC):
     @abstractmethod
     def scores(self, seen: Pass) -> Scores:
         """The variance, and all else that the taps say."""
+
+    def explained(self, seen: Pass, scores: Scores) -> Columns:
+        """Each row's "reason", and the "bins" that the drift counts, if it has those."""
+        return {}
+
+    def names(self) -> Names:
+        """What those stand for."""
+        return Names([], [])
 
 
 class Answer(NamedTuple):
@@ -165,11 +180,13 @@ class Formula(Record):
         outputs, variance, seen, scores, _ = answer
         columns = {"mean": outputs.mean, "variance": variance}
         columns |= self.likelihood.answers(outputs, scores and scores.residual, draws)
-        if scores is not None and scores.novelty is not None:
-            columns["novelty"] = final(scores.novelty)
+        if scores is not None and scores.views is not None:
+            columns["views"] = final(scores.views)
         if limit is not None:
             columns = self._at_the_limit(columns, limit)
-        if "novelty" not in columns:
+        if "views" in columns:
+            columns["novelty"] = columns["views"].amax(dim=1)
+        else:
             doubt = self.likelihood.doubt(columns)
             columns["novelty"] = doubt if limit is None else doubt.nan_to_num(limit, limit)
         if scores is not None and scores.noise_scale is not None:
@@ -189,6 +206,6 @@ class Formula(Record):
         if "probs" in columns:
             undecided = self.likelihood.undecided(mean.shape[1])
             found["probs"] = (columns["probs"] + lost).nan_to_num(undecided)
-        if "novelty" in columns:
-            found["novelty"] = (columns["novelty"] + lost[:, 0]).nan_to_num(limit, limit)
+        if "views" in columns:
+            found["views"] = (columns["views"] + lost).nan_to_num(limit, limit)
         return found

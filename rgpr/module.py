@@ -42,7 +42,7 @@ class Fitted(Record):
         columns = formula.columns(answer, place, torch.finfo(place.dtype).max)
         found = {name: columns[name] for name in _ALWAYS if name in columns}
         if self.p_values is not None:
-            found["p_value"] = self.p_values(found["novelty"], found["mean"])
+            found["p_value"] = self.p_values(columns)
         if self.thresholds is not None:
             found |= formula.likelihood.decided(columns)
             found |= formula.likelihood.covering(columns, self.thresholds)

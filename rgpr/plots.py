@@ -1,12 +1,14 @@
-"""Two figures for your own data. They need matplotlib, from the extra `plots`."""
+"""Figures for your own data. They need matplotlib, from the extra `plots`."""
 
+import math
+from collections import Counter
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
 from rgpr import metrics
-from rgpr.checks import require_extra
+from rgpr.checks import name_rows, require_extra, share
 from rgpr.prediction import Prediction
 
 require_extra("plots", "rgpr.plots", "matplotlib")
@@ -14,9 +16,10 @@ require_extra("plots", "rgpr.plots", "matplotlib")
 import matplotlib.pyplot as plt  # noqa: E402
 from matplotlib.axes import Axes  # noqa: E402
 
-__all__ = ["novelty", "reliability"]
+__all__ = ["drift", "novelty", "reasons", "reliability"]
 
 _COLOURS = ("#0173b2", "#d55e00", "#029e73", "#cc78bc", "#de8f05", "#56b4e9")  # colour-blind safe
+_BARS = 12
 
 
 def reliability(
@@ -85,7 +88,7 @@ def novelty(
     for name, values in sets.items():
         scores = _scores(values)
         curves[f"{name}: AUROC {100 * metrics.auroc(-usual, -scores):.1f} %"] = scores
-    low, edge, high = (usual[round(share * (len(usual) - 1))].item() for share in (0, 0.95, 0.99))
+    low, edge, high = (usual[round(part * (len(usual) - 1))].item() for part in (0, 0.95, 0.99))
     right = max(scores[-1].item() for scores in curves.values())
     right = min(right, high + 2 * (high - low)) if high > low else min(right, low + 1)
     ax = _axes(ax)
@@ -108,6 +111,65 @@ def novelty(
     return ax
 
 
+def reasons(prediction: Prediction, level: float = 0.05, *, ax: Axes | None = None) -> Axes:
+    """Why rows were flagged: a bar for each of the commonest reasons, with its first few rows.
+
+    Args:
+        prediction: Of a model from `rgpr.fit`.
+        level: A row is flagged if its p-value is at most this.
+        ax: Where to draw; by default a new figure.
+
+    Examples:
+        >>> ax = rgpr.plots.reasons(model.predict(x * torch.tensor([1.0, 3.0])))
+        >>> ax.figure.savefig("reasons.png")
+    """
+    flagged = (prediction.p_value <= share("level", level, 0.05)) & prediction.valid
+    reason = prediction.reason
+    counts = dict(Counter(reason[flagged.numpy()]).most_common(_BARS))
+    ax = _bars(counts, [_COLOURS[1]] * len(counts), ax)
+    for place, name in enumerate(counts):
+        own = flagged & torch.from_numpy(reason == name)
+        rows = name_rows(own.reshape(len(own), -1).any(dim=1), most=3)
+        ax.annotate(rows, (0, place), (4, 0), textcoords="offset points", va="center", size="small")
+    total = f"{int(flagged.sum()):,} of {int(prediction.valid.sum()):,}"
+    ax.set(xlabel=f"flagged at {_percent(level, None)}: {total}")
+    ax.locator_params(axis="x", integer=True)
+    return ax
+
+
+def drift(prediction: Prediction, level: float = 0.01, *, ax: Axes | None = None) -> Axes:
+    """The monitors with the least p-values. Those whose bars pass the line have drifted.
+
+    Args:
+        prediction: For one batch, from a calibrated RGPR.
+        level: Where to draw the line.
+        ax: Where to draw; by default a new figure.
+
+    Examples:
+        >>> ax = rgpr.plots.drift(model.predict(x * torch.tensor([1.0, 0.5])))
+        >>> ax.figure.savefig("drift.png")
+    """
+    edge = -math.log10(share("level", level, 0.01))
+    least = sorted(prediction.drift_by.items(), key=lambda item: item[1])[:_BARS]
+    longest = 4 * max(edge, 2)  # Any smaller p-value is just as clear.
+    lengths = {name: -math.log10(max(p_value, 10**-longest)) for name, p_value in least}
+    ax = _bars(lengths, [_COLOURS[1] if p_value <= level else "0.7" for _, p_value in least], ax)
+    ax.axvline(edge, color="black", linewidth=0.8)
+    ax.set(xlabel="p-value", xlim=(0, longest))
+    ax.locator_params(axis="x", integer=True, nbins=4)
+    ax.xaxis.set_major_formatter(lambda length, _: f"{10**-length:.0g}")
+    return ax
+
+
+def _bars(lengths: Mapping[str, float], colours: list[str], ax: Axes | None) -> Axes:
+    """From the top down. The names may be a user's own, and are never read as mathematics."""
+    ax = _axes(ax)
+    ax.barh(range(len(lengths)), list(lengths.values()), color=colours, alpha=0.6)
+    ax.set_yticks(range(len(lengths)), list(lengths), parse_math=False)
+    ax.set_ylim(max(len(lengths), 4) - 0.5, -0.5)
+    return ax
+
+
 def _scores(values: Prediction | metrics.Values) -> Tensor:
     given = values.novelty if isinstance(values, Prediction) else values
     scores = torch.as_tensor(given).detach().cpu().double()
@@ -119,8 +181,8 @@ def _scores(values: Prediction | metrics.Values) -> Tensor:
     return scores.sort().values
 
 
-def _percent(share: float, _: object) -> str:
-    return f"{100 * share:.4g} %"
+def _percent(value: float, _: object) -> str:
+    return f"{100 * value:.4g} %"
 
 
 def _axes(ax: Axes | None) -> Axes:

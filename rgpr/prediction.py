@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from rgpr.checks import require_extra, share
 from rgpr.decisions import drift
-from rgpr.decisions.calibration import Calibration, coverage_in
+from rgpr.decisions.calibration import Calibration, Predicted, coverage_in
+from rgpr.decisions.drift import Counts
 from rgpr.decisions.p_values import FEWEST_ROWS, PValues
+from rgpr.formula import Names
 from rgpr.information import Information
 from rgpr.intake import positions
 from rgpr.likelihoods import Columns, Likelihood, Numbers
@@ -24,6 +28,7 @@ class About(NamedTuple):
     classes: list[str] | None
     calibration: Calibration | str  # A text says why there is none.
     information: Information | None
+    names: Names
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -134,7 +139,7 @@ class Prediction:
         It comes from the outputs' full covariance or their samples, with the residual. For a
         classifier that takes 1,000 draws, unless the base has samples and there is no residual.
         """
-        likelihood, _, _, information = self._about
+        likelihood, information = self._about.likelihood, self._about.information
         assert information is not None
         shape = self._columns["added"].shape[:-1]  # A forecast's steps are all outputs of one row.
         names = ("mean", "spread", "added")
@@ -172,32 +177,63 @@ class Prediction:
         rows it is never below 1/(m + 1). A class that looks strange as a whole is compared with its
         own held-out rows too, so that it is not rejected more often than the others.
         """
-        p_values, _ = self._held_out_novelty()
-        return p_values(self.novelty, self.mean)
+        return self._held_out()[0](self._columns)
 
-    @cached_property
+    @property
+    def reason(self) -> NDArray[Any]:
+        """The name of the view in which each row looks strangest, (n,). It needs radial taps.
+
+        That is "column: age" for a cell outside its column, "columns together" for a table's row
+        as a whole, "tap: layer1" for one layer, or "overall" for the score that blends all taps.
+        Every row has one, so read it for those that `p_value` rejects.
+
+        Examples:
+            >>> model.predict(torch.tensor([[5.0, 90.0]])).reason.tolist()
+            ['column: 1']
+        """
+        if "reason" not in self._columns:
+            raise AttributeError("Only radial taps give a reason: use rgpr.fit, or read by_tap.")
+        return np.array(self._about.names.reasons, dtype=object)[self._columns["reason"].numpy()]
+
+    @property
     def drift(self) -> float:
-        """The p-value of "these rows are no stranger than the held-out ones".
+        """The p-value of "these rows come from the same source as the held-out ones".
 
-        It is at most α for at most a share α of batches of independent inliers, of any size.
+        It is at most α for at most a share α of batches of independent inliers, of any size. It is
+        the least of `drift_by`, which says what has changed.
 
         Examples:
             >>> model.predict(3 * x).drift < 0.01
             True
         """
-        _, held_out = self._held_out_novelty()
+        return min(self.drift_by.values())
+
+    @cached_property
+    def drift_by(self) -> dict[str, float]:
+        """Each monitor's p-value, {name: p-value}. Those at or below your level have drifted.
+
+        They allow for how many monitors there are. "novelty" watches for stranger rows, "extremes"
+        for a few absurd ones, and "classes" the shares of the labels. The others, such as
+        "column: age", watch one column or tap for a change in either direction.
+
+        Examples:
+            >>> stuck = model.predict(x * torch.tensor([1.0, 0.0]))
+            >>> stuck.drift_by["column: 0"] > 0.01 > stuck.drift_by["column: 1"]
+            True
+        """
+        _, held_out, counts = self._held_out()
         if not self.valid.any():
             raise ValueError("There is no drift without rows: predict for at least one.")
-        valid, random = self.valid.reshape(len(self), -1), torch.Generator().manual_seed(0)
-        rows, inputs, _ = positions.drawn(valid, None, 0, random, held_out=False)
-        by_input = positions.mean_by_input(self.novelty.flatten()[rows], inputs)
-        return drift.p_value(held_out, by_input)
+        novelty, new = self._sampled().watched(self._about.likelihood)
+        stranger = drift.stranger(held_out, novelty)
+        return drift.by_monitor(stranger, self._about.names.monitors, counts, new)
 
     def accept(self, max_error: float, *, probability: float = 0.9) -> Tensor:
         """Which rows to answer, (n,) booleans: as many as possible, within a budget of errors.
 
-        It takes the most confident rows, but never one that is far away. If the held-out rows
-        cannot show that the budget is met, it takes none. It needs RGPR and `calibrate`.
+        It takes the most confident rows, but none that is far away or has a p-value of 0.01 or
+        less. If the held-out rows cannot show that the budget is met, it takes none. It needs RGPR
+        and `calibrate`.
 
         Args:
             max_error: The share of the accepted inliers whose label may be wrong, in the long run.
@@ -210,7 +246,7 @@ class Prediction:
             >>> model.predict(torch.tensor([[5.0, 0.0], [5000.0, 0.0]])).accept(0.05).tolist()
             [True, False]
         """
-        likelihood, _, calibration, _ = self._about
+        likelihood, calibration = self._about.likelihood, self._about.calibration
         chance = likelihood.undecided(self.probs.shape[-1])
         coverage_in(calibration, "accepted rows")
         if isinstance(calibration, str) or calibration.acceptance is None:
@@ -279,29 +315,46 @@ class Prediction:
     def to_frame(self, level: float = 0.9) -> Any:
         """A pandas DataFrame with a line for each row, or for each position that is not padding.
 
-        It has the label, by name if the model knows its `classes`, and the confidence; or for each
-        output of a regression the mean and the interval. Then come the novelty and the p-value.
-        If the inputs were a DataFrame, it has their index.
+        It has the label, by name if the model knows its `classes`, the confidence, the set, and the
+        probabilities of up to 20 classes; or for each output of a regression the mean and the
+        interval. Then come the novelty, the p-value and the reason. If the inputs were a
+        DataFrame, it has their index.
 
         Args:
-            level: Of the intervals.
+            level: Of the sets or intervals.
 
         Examples:
-            >>> list(model.predict(x).to_frame())
-            ['label', 'confidence', 'novelty', 'p_value']
+            >>> frame = model.predict(x).to_frame()
+            >>> list(frame)[:4], list(frame)[-3:]
+            (['label', 'confidence', 'set', 'prob_0'], ['novelty', 'p_value', 'reason'])
         """
         require_extra("frames", "to_frame", "pandas")
         from rgpr.frames import frame
 
-        columns = self._about.likelihood.decided(self._columns)
+        columns: dict[str, Any] = self._about.likelihood.decided(self._columns)
         if isinstance(self._about.likelihood, Numbers):
             columns["mean"] = self.mean
             if self.calibrated:
                 columns["lower"], columns["upper"] = self.interval(level)
-        columns["novelty"] = self.novelty
-        if hasattr(self, "p_value"):
-            columns["p_value"] = self.p_value
+        elif self.calibrated:
+            columns["set"] = self.sets(level)
+        for name in ("probs", "novelty", "p_value", "reason"):
+            if hasattr(self, name):
+                columns[name] = getattr(self, name)
         return frame(columns, self.valid, self._about.classes, self._index)
+
+    def _sampled(self) -> Predicted:
+        """What the drift watches, with positions drawn as they are from a held-out input."""
+        shape = self._columns["added"].shape[:-1]  # A forecast's steps are all outputs of one row.
+        valid = self._columns.get("valid", torch.ones(shape, dtype=torch.bool))
+        random = torch.Generator().manual_seed(0)
+        rows, inputs, _ = positions.drawn(
+            valid.reshape(len(self), -1), None, 0, random, held_out=False
+        )
+        columns = {"novelty": self.novelty.reshape(shape.numel(), -1)[rows, 0]}
+        for name in self._columns.keys() & {"probs", "labels", "bins"}:
+            columns[name] = self._columns[name].flatten(0, len(shape) - 1)[rows]
+        return Predicted(columns, None, inputs)
 
     def _decided(self) -> Columns:
         return self._about.likelihood.decided(self._columns | {"probs": self.probs})
@@ -317,12 +370,12 @@ class Prediction:
             )
         return self._about.likelihood
 
-    def _held_out_novelty(self) -> tuple[PValues, Tensor]:
+    def _held_out(self) -> tuple[PValues, Tensor, Counts | None]:
         calibration = self._about.calibration
         if isinstance(calibration, str):
             raise AttributeError(f"There are no p-values: {calibration}.")
         if calibration.p_values is not None and calibration.novelty_by_input is not None:
-            return calibration.p_values, calibration.novelty_by_input
+            return calibration.p_values, calibration.novelty_by_input, calibration.counts
         if calibration.count < FEWEST_ROWS:
             raise AttributeError(
                 f"There are no p-values, since {calibration.count} held-out rows could never give "

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from rgpr.checks import choice, count, warn
 from rgpr.decisions.calibration import UNCALIBRATED, Calibration, Predicted
-from rgpr.formula import Answer, Formula, Posterior, Residual
+from rgpr.formula import Answer, Formula, Names, Posterior, Residual
 from rgpr.information import Information
 from rgpr.intake import positions
 from rgpr.intake.data.batches import Data
@@ -19,7 +19,7 @@ from rgpr.intake.data.padding import Rule
 from rgpr.intake.data.repeats import TrainingRows
 from rgpr.intake.passes import Batch, Pass
 from rgpr.intake.reader import Reader
-from rgpr.likelihoods import Columns, Likelihood
+from rgpr.likelihoods import Classes, Columns, Likelihood
 from rgpr.outputs import Draws, Outputs
 from rgpr.precision import EXACT, Place, surely_finite
 from rgpr.prediction import About, Prediction
@@ -110,10 +110,13 @@ class Predictor:
     def columns(
         self, source: Inputs | Pass, how: Drawing = _USUAL, draws: Draws | None = None
     ) -> tuple[Columns, Answer]:
-        """Those of `Formula.columns`, with a row for every position."""
+        """Those of the formula and the residual, with a row for every position."""
         answer, finite = self.answer(source, how)
         formula = next(iter(self._formulas.values()))
-        return formula.columns(answer, EXACT, None if finite else torch.inf, draws), answer
+        columns = formula.columns(answer, EXACT, None if finite else torch.inf, draws)
+        if formula.residual is not None and answer.scores is not None:
+            columns |= placed(formula.residual.explained(answer.seen, answer.scores), EXACT)
+        return columns, answer
 
     def predict(self, data: Data, how: Drawing, batch_size: int, *, warns: bool) -> Prediction:
         """For every row. If it `warns`, inputs that require a gradient get a warning."""
@@ -138,7 +141,14 @@ class Predictor:
             calibration = (
                 f"the model was calibrated with {link=} and {samples=}, so predict with those"
             )
-        return About(self.likelihood, schema.classes, calibration, information)
+        names = Names([], []) if self.residual is None else self.residual.names()
+        return About(self.likelihood, schema.classes, calibration, information, names)
+
+    def exclusive_classes(self) -> int:
+        """Among how many classes each row gets one, or 0 if it gets none."""
+        if not isinstance(self.likelihood, Classes):
+            return 0
+        return self.likelihood.class_count(self.reader.schema.outputs)
 
     def drawing(self, how: Drawing) -> tuple[str, int | None]:
         """The link and the samples, as far as they change the scores."""
@@ -214,6 +224,7 @@ class Predictor:
             columns.update(zip(names, each, strict=True))
         information, spread = Information.of(self.likelihood, answer.outputs, added)
         of_rows = {"spread": spread, "added": added}
+        of_rows |= {name: columns.pop(name) for name in ("views", "bins") if name in columns}
         shape, grid = self.reader.schema.output_shape, answer.seen.grid
         if grid is not None:
             columns |= of_rows | {"valid": positions.valid(self._padding(), x, grid).flatten()}

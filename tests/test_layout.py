@@ -16,7 +16,7 @@ PUBLIC = ["rgpr", "rgpr.cnngp", "rgpr.gp", "rgpr.kernels", "rgpr.metrics", "rgpr
 ORDER = """version checks precision torch_settings progress records kernels outputs sums likelihoods
 metrics intake decisions formula information frames prediction predictor module files model bases
 residual extension gaussian_processes gp loading cnngp plots __init__""".split()
-HAND_OVER = ("model.py", "rgpr.extension.radial.RadialSums")  # RGPR(base, taps="radial")
+HAND_OVER = ("model.py", "rgpr.extension.radial_sums.RadialSums")  # RGPR(base, taps="radial")
 
 
 def imports(path):

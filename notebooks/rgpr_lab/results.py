@@ -23,7 +23,7 @@ RECORDED = "Recorded cpu run"
 LABELS = {"MMC": "mean confidence", "ERR": "error", "MNLL": "NLL"}  # for the papers' own names
 SHARES = (  # in %
     *("accuracy", "MMC", "AUROC", "FPR@95", "ECE", "ERR"),
-    *("coverage", "rejected", "standard error"),
+    *("coverage", "rejected", "alarms", "standard error"),
 )
 _OF_A_RUN = ("value", "parameters", "versions", "device", "time")
 PUBLISHED = Path(__file__).with_name("published.csv")

@@ -23,7 +23,7 @@ _NEAR_CHANCE = 0.1  # Far-away inputs stay below this share of the way from 1/C 
 
 
 class Acceptance(Record):
-    """Independent held-out rows, but for the strangest, whose novelty is a limit instead."""
+    """Independent held-out rows, but for the strangest few, which limit the novelty instead."""
 
     confidence: Tensor  # It is sorted.
     wrong: Tensor

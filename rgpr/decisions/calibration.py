@@ -2,11 +2,11 @@
 
 from typing import Self
 
-import torch
 from torch import Tensor
 
 from rgpr.decisions.acceptance import Acceptance
 from rgpr.decisions.coverage import Coverage
+from rgpr.decisions.drift import Counts
 from rgpr.decisions.p_values import FEWEST_ROWS, PValues
 from rgpr.intake import positions
 from rgpr.likelihoods import Classes, Columns, Likelihood
@@ -16,7 +16,7 @@ UNCALIBRATED = "call model.calibrate(held_out), and predict again"
 
 
 class Predicted(Record):
-    """The prediction for held-out rows. An input's positions stand together, in a random order."""
+    """The prediction for some rows. An input's positions stand together, in a random order."""
 
     columns: Columns
     targets: Tensor | None
@@ -26,6 +26,15 @@ class Predicted(Record):
         chosen: Predicted = mapped(self, lambda tensor: tensor[rows])
         return chosen
 
+    def one_each(self) -> "Predicted":
+        """One position of each input. These rows are independent."""
+        return self[positions.number_in_input(self.inputs) == 0]
+
+    def watched(self, likelihood: Likelihood) -> tuple[Tensor, Counts]:
+        """What the drift compares: each input's novelty, and the counts."""
+        novelty = positions.mean_by_input(self.columns["novelty"], self.inputs)
+        return novelty, Counts.of(likelihood, self.one_each().columns)
+
 
 class Calibration(Record):
     """Each decision is there as far as the held-out rows allow it."""
@@ -34,8 +43,9 @@ class Calibration(Record):
     drawing: tuple[str, int | None] | None  # It holds for this link and so many samples.
     coverage: Coverage | None
     p_values: PValues | None
-    novelty_by_input: Tensor | None  # The drift needs it.
     acceptance: Acceptance | None
+    novelty_by_input: Tensor | None = None  # The drift needs these two.
+    counts: Counts | None = None
 
     @classmethod
     def of(
@@ -58,7 +68,7 @@ class Calibration(Record):
         """
         if found.targets is None and not detects:
             raise ValueError("A base method alone has no p-values, so calibrate() needs targets.")
-        by_input = positions.mean_by_input(found.columns["novelty"], found.inputs).sort().values
+        by_input, counts = found.watched(likelihood)
         classes = None
         if isinstance(likelihood, Classes) and found.targets is not None:
             found = found[found.targets != ignored]
@@ -70,20 +80,20 @@ class Calibration(Record):
             scores, labels, rows = likelihood.nonconformity(columns, targets)
             coverage = Coverage.of(scores, labels, inputs[rows], count) if len(rows) else None
         if targets is not None and detects and "probs" in columns:
-            acceptance = _acceptance(likelihood, found[positions.number_in_input(inputs) == 0])
+            acceptance = _acceptance(likelihood, found.one_each())
         if not detects or count < FEWEST_ROWS:
-            return cls(count, drawing, coverage, None, None, acceptance)
-        p_values = PValues.of(columns["novelty"], columns["mean"], classes, inputs)
-        return cls(count, drawing, coverage, p_values, by_input, acceptance)
+            return cls(count, drawing, coverage, None, acceptance)
+        p_values = PValues.of(columns, classes, inputs)
+        return cls(count, drawing, coverage, p_values, acceptance, by_input.sort().values, counts)
 
 
 def _acceptance(likelihood: Likelihood, found: Predicted) -> Acceptance:
-    """From one position of each input, since the rows must be independent."""
+    """The strangest rows set the limit beyond which `p_value` is 0.01 or less."""
     decided, novelty = likelihood.decided(found.columns), found.columns["novelty"]
     assert found.targets is not None
     wrong = (decided["labels"] != found.targets).reshape(len(novelty), -1).any(dim=1)
-    others = torch.argsort(novelty)[:-1]
-    return Acceptance.of(decided["confidence"][others], wrong[others], novelty.max().item())
+    others, strangest = novelty.argsort().tensor_split([-max(1, (len(novelty) + 1) // 100)])
+    return Acceptance.of(decided["confidence"][others], wrong[others], novelty[strangest[0]].item())
 
 
 def coverage_in(calibration: Calibration | str, what: str) -> Coverage:

@@ -1,18 +1,87 @@
-"""One p-value for many inputs: a permutation test of their novelty against the held-out rows'."""
+"""Whether a whole batch differs from the held-out rows. A few monitors share one level.
+
+docs/decisions.md has the proof.
+"""
 
 import math
+from collections import Counter
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rgpr.decisions.ranks import ROUNDING
+from rgpr.likelihoods import Columns, Likelihood
+from rgpr.records import Record
 
+EDGES = 7  # A watched value's bin is the number of its edges that it lies above.
 _DRAWS = 999
 
 
-def p_value(held_out: Tensor, new: Tensor) -> float:
-    """How often a random split of all the scores gives the new part such high ranks."""
+class Counts(Record):
+    """How many of some independent rows lie above each edge of each watched value."""
+
+    above: Tensor  # (values, edges)
+    rows: int
+
+    @classmethod
+    def of(cls, likelihood: Likelihood, columns: Columns) -> "Counts":
+        """First come the residual's "bins", if it has any, and then the predicted classes."""
+        rows = len(columns["novelty"])
+        bins = columns.get("bins", torch.zeros(rows, 0))
+        above = torch.stack([(bins > edge).sum(dim=0) for edge in range(EDGES)], dim=1)
+        classes = functional.pad(likelihood.tally(columns)[:, None], (0, EDGES - 1))
+        return cls(torch.cat([above, classes]).int(), rows)
+
+    def compared(self, new: "Counts") -> tuple[Tensor, Tensor]:
+        """For each value, the least p-value of Fisher's exact tests, and how many there were."""
+        from scipy.stats import hypergeom
+
+        rows, both = self.rows + new.rows, self.above + new.above
+        # An edge tells nothing if it splits all rows as the one before it does, or not at all.
+        telling = (both > 0) & (both != functional.pad(both, (1, -1), value=rows))
+        found, chance = new.above[telling].numpy(), (rows, both[telling].numpy(), new.rows)
+        one_sided = np.minimum(hypergeom.cdf(found, *chance), hypergeom.sf(found - 1, *chance))
+        p_values = torch.ones(both.shape, dtype=torch.float64)
+        p_values[telling] = 2 * torch.from_numpy(one_sided)
+        return p_values.amin(dim=1), telling.sum(dim=1)
+
+
+def by_monitor(
+    novelty: float, names: list[str], held_out: Counts | None, new: Counts
+) -> dict[str, float]:
+    """Each monitor's p-value, times what Bonferroni's rule asks, so that the least is one too.
+
+    Each kind of monitor gets an equal share of the level, however many columns or taps it has.
+
+    Args:
+        novelty: The p-value of `stranger`.
+        names: Of the monitors behind the bins. The part before a colon is the kind.
+        held_out: A file of an earlier release has none.
+        new: Of the batch.
+    """
+    if held_out is None:
+        return {"novelty": novelty}
+    p_values, tests = held_out.compared(new)
+    names = names + ["classes"] * (len(tests) - len(names))
+    by_kind = Counter(novelty=1)
+    for name, count in zip(names, tests.tolist(), strict=True):
+        by_kind[_kind(name)] += count
+    kinds = len(+by_kind)
+    found = {"novelty": min(1.0, kinds * novelty)}
+    for name, p_value, count in zip(names, p_values.tolist(), tests.tolist(), strict=True):
+        adjusted = p_value * kinds * by_kind[_kind(name)] if count else 1.0
+        found[name] = min(found.get(name, 1.0), adjusted)
+    return found
+
+
+def _kind(name: str) -> str:
+    return name.partition(":")[0]
+
+
+def stranger(held_out: Tensor, new: Tensor) -> float:
+    """How often a random split of all the novelties gives the new part such high ranks."""
     values, order = torch.cat([held_out, new]).sort()
     steps = values.diff(prepend=values[:1]) > ROUNDING * values.abs().clamp(max=1e300)
     _, tied, sizes = steps.cumsum(0).unique_consecutive(return_inverse=True, return_counts=True)

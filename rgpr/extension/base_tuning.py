@@ -12,7 +12,7 @@ from torch import Tensor
 from rgpr.bases.laplace.last_layer import LastLayer, under_priors
 from rgpr.bases.laplace.prior import with_likeliest_prior
 from rgpr.intake.passes import Pass
-from rgpr.likelihoods import Classes, Numbers
+from rgpr.likelihoods import Classes, Likelihood, Numbers
 from rgpr.likelihoods.held_out import HeldOut
 from rgpr.outputs import Gaussian
 from rgpr.predictor import Predictor
@@ -20,12 +20,13 @@ from rgpr.sums.errors import ErrorSums
 
 _CHANCE = 0.001  # A network that has no bias seems to have one so often.
 _BIAS_PRIOR = 3.0  # The standard deviation of each class's bias.
+_RULED_OUT = 100.0  # A logit so far below the others has no probability.
 _PRIORS = [10.0**power for power in (20, *range(8, -5, -1))]
 _NEGLIGIBLE = 1e-4  # a variance of the tempered logits
 
 
-def tuned_base(base: Predictor, rows: Pass) -> Predictor:
-    """With all that held-out rows can choose."""
+def tuned_base(base: Predictor, rows: Pass, trained: Tensor) -> Predictor:
+    """With all that held-out rows can choose. `trained` are the training rows' `class_counts`."""
     if rows.targets is None or rows.inputs is None:
         return base
     posterior: Any = base.posterior
@@ -36,7 +37,8 @@ def tuned_base(base: Predictor, rows: Pass) -> Predictor:
             return with_likeliest_prior(base, errors, partial(under_priors, rows))
         best = plain[plain.ordinary()].with_likeliest_noise()
         return base.changed(likelihood=best.likelihood, tuned=True)
-    bias = _class_bias(plain[plain.ordinary()], len(rows.inputs.unique()))
+    lacking = (trained > 0) & (class_counts(base.likelihood, rows.outputs, rows.targets) == 0)
+    bias = _class_bias(plain[plain.ordinary()], len(rows.inputs.unique()), lacking)
     if bias is not None:
         posterior, plain = replace(posterior, bias=bias), replace(plain, means=plain.means + bias)
     ordinary = plain.ordinary()
@@ -45,6 +47,14 @@ def tuned_base(base: Predictor, rows: Pass) -> Predictor:
         return _with_prior_and_temperature(base.changed(posterior=posterior), rows[ordinary])
     temperature, _ = plain[ordinary].best_temperature()
     return base.changed(posterior=replace(posterior, temperature=temperature))
+
+
+def class_counts(likelihood: Likelihood, outputs: Tensor, targets: Tensor | None) -> Tensor:
+    """How many rows have each class or label. Without targets, the network's guess counts."""
+    labels = likelihood.guess(outputs).cpu() if targets is None else targets
+    if labels.ndim == 2:
+        return labels.sum(dim=0)
+    return labels.bincount(minlength=likelihood.class_count(outputs.shape[1]))
 
 
 def _with_prior_and_temperature(base: Predictor, rows: Pass) -> Predictor:
@@ -66,15 +76,21 @@ def _with_prior_and_temperature(base: Predictor, rows: Pass) -> Predictor:
     return base.changed(posterior=posterior, tuned=True)
 
 
-def _class_bias(held_out: HeldOut, rows: int) -> Tensor | None:
+def _class_bias(held_out: HeldOut, rows: int, lacking: Tensor) -> Tensor | None:
     """A number to add to each logit, or None unless so many independent rows clearly show one.
 
     Class weights and balanced draws make a network expect rare classes too often. No temperature
-    can mend that.
+    can mend that. A class that only these rows are `lacking` takes no part, and gets no bias.
     """
     from scipy.optimize import minimize
     from scipy.special import chdtri
 
+    if len(lacking) > held_out.means.shape[2]:  # One logit serves two classes, and needs both.
+        if lacking.any():
+            return None
+        lacking = lacking[1:]
+    lowest = held_out.means.amin(dim=2, keepdim=True).clamp(max=0)
+    held_out = replace(held_out, means=held_out.means.where(~lacking, lowest - _RULED_OUT))
     temperature, _ = held_out.best_temperature()
     logits = held_out.means / temperature
 

@@ -124,6 +124,10 @@ class Detectors(Record):
         fences = [fence(seen.taps[name]) for name, fence in self.fences.items()]
         return torch.cat([*distances, *fences, *evidence], dim=1)
 
+    def width(self) -> int:
+        """How many measures those are."""
+        return len(self.distances) + len(self.fences) + (0 if self.evidence is None else 4)
+
     def by_kind(self, columns: Tensor) -> tuple[Tensor, ...]:
         """Those three parts of the measures."""
         taps = len(self.distances)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from rgpr.bases.laplace.last_layer import LastLayerLaplace, LastLayerSums
@@ -13,9 +14,11 @@ from rgpr.bases.point import PointEstimate
 from rgpr.bases.temperature import TemperatureScaling
 from rgpr.checks import count
 from rgpr.decisions.calibration import Predicted
-from rgpr.extension.base_tuning import tuned_base
+from rgpr.extension.base_tuning import class_counts, tuned_base
+from rgpr.extension.damage import Originals
 from rgpr.extension.noise_scale import NoiseSums
-from rgpr.extension.radial import Radial, RadialSums
+from rgpr.extension.radial import Radial
+from rgpr.extension.radial_sums import RadialSums
 from rgpr.extension.sources import Sources
 from rgpr.formula import Tempered
 from rgpr.intake.data.batches import Data
@@ -27,13 +30,12 @@ from rgpr.intake.taps.plan import Plan
 from rgpr.likelihoods import Numbers
 from rgpr.predictor import Predictor
 from rgpr.records import tensors_of
-from rgpr.residual.fitting import predicted_classes
 from rgpr.residual.model import RGPR
-from rgpr.residual.tunable import Goal, Measured
+from rgpr.residual.tunable import Measured
 from rgpr.torch_settings import shielded
 
 _KRONECKER = 1024, 4096  # Up to so many outputs and features, their factors are decomposed.
-_GOAL = Goal("nll", 0.0, nll_tolerance=0.01)
+_NLL_TOLERANCE = 0.01
 
 
 def fit(
@@ -95,16 +97,19 @@ def fit(
         base = _base_for(network, plain, data)
 
         # Learn where the training rows lie, and how sure the last layer is.
-        sums = _Sums(plain, base, choose_taps(plain.networks, plain.reader, data.first, layers))
-        for seen in in_blocks(data.training(sums.taps, sums.head)):
+        plan = choose_taps(plain.networks, plain.reader, data.first, layers)
+        sums, originals = _Sums(plain, base, plan), Originals(plain, plan, seed)
+        for seen in in_blocks(data.training(sums.taps, sums.head, originals)):
             sums.add(seen)
         untuned, taps = sums.finished()
 
-        # Tune the base and then the taps, on some of the held-out rows.
+        # Tune the base and then the taps, on some of the held-out rows and on damaged copies.
         tuning, calibrating = data.held_out()
-        base.predictor = tuned_base(untuned, tuning)
-        measured = Measured.of(base.predictor.changed(residual=taps), [(tuning, tuning.targets)])
-        taps = taps.tuned(measured, None, _GOAL)
+        base.predictor = tuned_base(untuned, tuning, sums.classes)
+        taps = sums.taps.adapted(taps, tuning)
+        predictor = base.predictor.changed(residual=taps)
+        measured = Measured.of(predictor, [(tuning, tuning.targets)])
+        taps = taps.tuned_to(measured, originals.measured(predictor), _NLL_TOLERANCE)
         if sums.noise is not None and tuning.targets is not None:
             taps = replace(taps, noise_scale=sums.noise.finished(tuning))
         predictor = base.predictor.changed(residual=taps, tuned=True)
@@ -144,11 +149,12 @@ def _base_for(network: nn.Module, plain: Predictor, data: Sources) -> BaseMethod
 
 
 class _Sums:
-    """All that is learnt from the training passes."""
+    """All that is learnt from the training passes. `classes` counts the rows of each."""
 
     def __init__(self, plain: Predictor, base: BaseMethod, plan: Plan) -> None:
         self._plain, likelihood = plain, plain.likelihood
-        self.taps = RadialSums(likelihood, plan, predicted_classes(plain))
+        self.taps = RadialSums(plain, plan)
+        self.classes = torch.zeros(likelihood.class_count(plain.reader.schema.outputs))
         self.head = self.noise = self._laplace = None
         if isinstance(base, LastLayerLaplace):
             self.head = head = plain.reader.traced.required_head("LastLayerLaplace")
@@ -159,6 +165,8 @@ class _Sums:
             self.noise = NoiseSums(self.taps.last, plain.reader.schema.outputs)
 
     def add(self, seen: Pass) -> None:
+        if len(self.classes):
+            self.classes += class_counts(self._plain.likelihood, seen.outputs, seen.targets)
         for sums in (self.taps, self._laplace, self.noise):
             if sums is not None:
                 sums.add(seen)

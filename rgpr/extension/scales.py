@@ -2,8 +2,8 @@
 
 docs/decisions.md explains the formulas:
 
-    variance = σ²·max(s·asinh(u/s), 0)³/3 + σ_f²·Σ max(d − 2, 0)³/3
-    novelty = c + softplus(2(z − t))/2 + 20·Σ max(d − 2, 0)
+    variance = σ²·Σ max(s·asinh(u/s), 0)³/3 + σ_f²·Σ max(d − 2, 0)³/3
+    overall = c + softplus(2(z − t))/2 + 20·Σ max(d − 2, 0)
 """
 
 import math
@@ -20,7 +20,6 @@ from rgpr.likelihoods.held_out import HeldOut
 from rgpr.records import Record
 from rgpr.residual.spaces import Affine
 from rgpr.sums import wild
-from rgpr.sums.rare import first_copies
 
 _FENCE = 1e6  # This is a classifier's σ_f².
 _STRAIGHT = 1e6  # With an s so large, s·asinh(u/s) is u.
@@ -30,20 +29,18 @@ _PER_FENCE = 20.0
 
 
 class Scales(NamedTuple):
-    """Each `Affine` after the first is a weighted sum, with a `scale` of shape (columns, 1)."""
+    """Each `Affine` after the first gives weighted sums. Its `scale` is (columns, sums)."""
 
     each: Affine  # It takes the distances and the fences to the common scale.
     z: Affine  # Of the distances on that scale.
-    u: Affine  # Likewise. It gives u/s.
+    u: Affine  # Likewise. It gives each u/s.
     c: Affine | None  # Of the evidence.
     s: float
     fence_variance: float  # σ_f²
 
     @classmethod
     def of(cls, detectors: Detectors, measures: Tensor, outputs: HeldOut) -> Self:
-        once = torch.zeros(len(measures), dtype=torch.bool)
-        once[first_copies(measures)] = True  # Or one much repeated row would be the median.
-        (distances, fences, evidence), outputs = detectors.by_kind(measures[once]), outputs[once]
+        distances, fences, evidence = detectors.by_kind(measures)
         each, taps = _standardiser(torch.cat([distances, fences], dim=1)), distances.shape[1]
         last = torch.tensor([name == detectors.last for name in detectors.distances]).double()
         alone = isinstance(detectors.distances[detectors.last], Clusters)
@@ -54,7 +51,7 @@ class Scales(NamedTuple):
             sizes = outputs.variance.mean(dim=0) + outputs.likelihood.noise_variance
             spread = outputs.means.mean(dim=0).var(dim=0, correction=0)
             return cls(each, z, z, None, 1.0, (sizes.mean() * (1 + spread / sizes).mean()).item())
-        # Early taps notice noise that later layers shrug off, so u is the features' distance alone.
+        # Early taps notice noise that later layers shrug off, so u starts as the last distance.
         u = Affine(last[:, None] / _STRAIGHT, last.new_zeros(1))
         if detectors.evidence is None:
             return cls(each, z, u, None, _STRAIGHT, _FENCE)
@@ -66,6 +63,14 @@ class Scales(NamedTuple):
         many = min(max(math.log10(outputs.means.shape[2]) - 1, 0), 1)
         z = Affine(z.scale, z.shift - many * min(_LATER * doubt, 1))
         return cls(each, z, u, c, _STRAIGHT, _FENCE)
+
+    def with_every_tap(self, weights: Tensor | None = None) -> Self:
+        """With one more u for each distance, which starts at 1. Each cube gets its weight."""
+        taps = len(self.u.scale)
+        scale = torch.cat([self.u.scale, torch.eye(taps) / self.s], dim=1)
+        shift = torch.cat([self.u.shift, -torch.ones(taps) / self.s])
+        factors = 1 if weights is None else weights ** (1 / 3)
+        return self._replace(u=Affine(factors * scale, factors * shift))
 
 
 def _standardiser(columns: Tensor) -> Affine:
@@ -89,7 +94,7 @@ def _summed(columns: Tensor, weights: Tensor) -> Affine:
 class Combination(Record):
     """All scalings and sums as one affine map, since on few rows each operation counts.
 
-    It gives each tap's value on the common scale, u/s, each d − 2, c, and z − t.
+    It gives each tap's value on the common scale, each u/s, each d − 2, c, and z − t.
     """
 
     matrix: Tensor
@@ -112,7 +117,7 @@ class Combination(Record):
             standard[:, : distances.shape[1]] @ weights.scale + one * weights.shift
             for weights in (scales.u, scales.z)
         )
-        if scales.c is None:  # The novelty is z itself. It takes c's place, and the softplus is 0.
+        if scales.c is None:  # The overall score is z. It takes c's place, and the softplus is 0.
             c, z, least = z, -1e4 * one, -math.inf
         else:
             c, z, least = evidence @ scales.c.scale + one * scales.c.shift, z - one, _LEAST_EVIDENCE
@@ -123,11 +128,18 @@ class Combination(Record):
         return cls(whole[:-1].clone(), whole[-1].clone(), floors, widths, *scales[-2:])
 
     def __call__(self, measures: Tensor, variance: float) -> tuple[Tensor, Tensor, Tensor]:
-        """The residual variance (n, 1), each tap's value (n, taps), and the novelty (n,)."""
+        """The variance's terms (n, terms), each tap's value (n, taps), and the overall (n, 1)."""
         columns = torch.addmm(self.shift, measures, self.matrix).maximum(self.floors)
         by_tap, u, beyond, c, z = columns.split_with_sizes(self.widths, dim=1)
         near = u.asinh() * (self.s * gain(variance, 1))
-        cubes = torch.cat([near, beyond * gain(self.fence_variance, 1)], dim=1).pow(3)
+        terms = torch.cat([near, beyond * gain(self.fence_variance, 1)], dim=1).pow(3)
         fenced = beyond.sum(dim=1, keepdim=True)
-        novelty = torch.add(c + functional.softplus(z, beta=2), fenced, alpha=_PER_FENCE)
-        return cubes.sum(dim=1, keepdim=True), by_tap, novelty[:, 0]
+        return (
+            terms,
+            by_tap,
+            torch.add(c + functional.softplus(z, beta=2), fenced, alpha=_PER_FENCE),
+        )
+
+    def parts(self, measures: Tensor) -> tuple[Tensor, ...]:
+        """The terms near the data at σ² = 1, and those of the fences."""
+        return self(measures, 1.0)[0].tensor_split([self.widths[1]], dim=1)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rgpr.decisions import p_values
 from rgpr.extension import dealing
+from rgpr.extension.damage import Originals
 from rgpr.intake.data import loaders, names
 from rgpr.intake.data.batches import Data, peeked
 from rgpr.intake.data.inputs import Inputs, Rows
@@ -61,9 +62,9 @@ class Sources:
         self.first, y = first or start[0]
         self.labelled, self.tunable = y is not None, start[0][1] is not None
 
-    def training(self, keeper: Keeper, head: Site | None) -> Iterator[Pass]:
-        """The passes that fit the statistics. Afterwards the validation rows have passed too."""
-        self._keeper, self._head = keeper, head
+    def training(self, keeper: Keeper, head: Site | None, originals: Originals) -> Iterator[Pass]:
+        """The passes that fit the statistics. `originals` is to get some of the tuning rows."""
+        self._keeper, self._head, self._originals = keeper, head, originals
         if self._train is None:
             self._deal(self._validation)
             kept = torch.zeros_like(self._ranks, dtype=torch.bool)
@@ -81,6 +82,7 @@ class Sources:
             self._deal(self.rows.require_new(self._validation))
         calibrates = self._ranks < max(self._held // 2, p_values.FEWEST_ROWS)
         tunes = (self._ranks < self._held) & ~calibrates
+        self._originals.only(tunes)
         halves = joined(list(self._passes_of(tunes))), joined(list(self._passes_of(calibrates)))
         self._passes.clear()  # So no row is held twice.
         both = joined(
@@ -111,7 +113,7 @@ class Sources:
         """Pass the validation rows through the network, and give each its rank."""
         self._passes: list[Pass] = []
         candidates, done = [], 0
-        for x, y in examples:
+        for x, y in self._originals.observing(examples):
             seen = mapped(self._run(x, y, held_out=True), Tensor.clone)
             self._passes.append(replace(seen, inputs=seen.inputs + done))
             labels = y.clone() if y is not None and y.ndim == 1 else None

@@ -73,6 +73,9 @@ class Classes(Likelihood):
         labels = columns["labels"] if "labels" in columns else probs.argmax(dim=-1)
         return {"labels": labels, "confidence": probs.gather(-1, labels[..., None])[..., 0]}
 
+    def tally(self, columns: Columns) -> Tensor:
+        return self.decided(columns)["labels"].bincount(minlength=columns["probs"].shape[1])
+
     def information(self, outputs: Outputs, added: Tensor) -> Tensor:
         """The entropy of the mean probabilities, less the mean of their entropies."""
         draws = Draws(None, torch.Generator().manual_seed(0))

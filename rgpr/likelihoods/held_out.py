@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rgpr.likelihoods.likelihood import Likelihood
-from rgpr.outputs import Outputs, log_probit
+from rgpr.outputs import Outputs, Samples, log_probit
 from rgpr.precision import EXACT
 from rgpr.sums import wild
 
@@ -92,6 +92,11 @@ class HeldOut:
     def cost(self, residual: Tensor) -> Tensor:
         """By how much `residual` would raise the NLL if the base were right."""
         return self._mean(self.likelihood.divergence, self.variance, self.variance + residual)
+
+    def counts(self, residual: Tensor) -> Tensor:
+        """How many of these rows the probabilities expect in each class, if there are classes."""
+        found = self.likelihood.answers(Samples(self.means), self.variance + residual, None)
+        return found["probs"].sum(dim=0) if found else torch.zeros(0)
 
     def _mean(self, score: Callable[..., Tensor], first: Tensor, second: Tensor) -> Tensor:
         """Of `score(means, first, second)`, over some rows at a time."""

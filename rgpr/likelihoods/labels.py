@@ -57,6 +57,9 @@ class Labels(Likelihood):
         labels = columns["labels"] if "labels" in columns else probs > 0.5  # noqa: SIM401
         return {"labels": labels, "confidence": probs.where(labels, 1 - probs).amin(dim=-1)}
 
+    def tally(self, columns: Columns) -> Tensor:
+        return self.decided(columns)["labels"].sum(dim=0)
+
     def entropy(self, probs: Tensor) -> Tensor:
         return _BINARY.entropy(probs) + _BINARY.entropy(1 - probs)
 

@@ -82,6 +82,10 @@ class Likelihood(Record):
         """The "labels" and their "confidence", if there are labels."""
         return {}
 
+    def tally(self, columns: Columns) -> Tensor:
+        """How many rows get each class or label."""
+        return torch.zeros(0, dtype=torch.long)
+
     def entropy(self, probs: Tensor) -> Tensor:
         """In nats."""
         return -probs.xlogy(probs).sum(dim=-1)

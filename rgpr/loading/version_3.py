@@ -100,7 +100,7 @@ def _calibration(state: State) -> Calibration | None:
     if "strangest" in old:
         acceptance = Acceptance.of(old["confidence"], old["mistakes"], old["strangest"].item())
     by_input = old.get("novelty_by_input")
-    return Calibration(count, drawing and tuple(drawing), coverage, p_values, by_input, acceptance)
+    return Calibration(count, drawing and tuple(drawing), coverage, p_values, acceptance, by_input)
 
 
 def _group(old: State, prefix: str) -> Group:

@@ -9,6 +9,7 @@ from rgpr.extension.detectors import Clusters, Detectors, Direction, Evidence, F
 from rgpr.extension.noise_scale import NoiseScale
 from rgpr.extension.radial import Radial
 from rgpr.extension.scales import Combination, Scales
+from rgpr.extension.views import Views
 from rgpr.formula import Residual
 from rgpr.intake.data.padding import Rule
 from rgpr.intake.network.hooks import Site
@@ -36,8 +37,8 @@ def residual(kind: str, state: State, is_regression: bool) -> Residual:
     combination = Combination.of(detectors, names, _scales(term["own"]))
     noise = state["noise_scale"] and state["noise_scale"][1]
     noise = noise and NoiseScale(**noise | {"power": noise["power"].item()})
-    sizes = {name: term["sizes"][name] for name in names}
-    return Radial(plan, shares, sizes, detectors, combination, term["variances"][0], noise)
+    sizes, variance = {name: term["sizes"][name] for name in names}, term["variances"][0]
+    return Radial(plan, shares, sizes, detectors, Views({}), combination, variance, noise)
 
 
 def _space(tensors: State) -> Space:

@@ -1,24 +1,23 @@
-"""Fitting a residual to training data, and tuning it on validation data."""
+"""Fitting a residual to training data, and checking how it is to be tuned."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
 from rgpr.checks import choice, positive
-from rgpr.intake.data.batches import Data, peeked, repeatable
+from rgpr.intake.data.batches import Data, peeked
 from rgpr.intake.data.inputs import Inputs
 from rgpr.intake.data.repeats import TrainingRows
 from rgpr.intake.passes import in_blocks
 from rgpr.intake.screening import Candidates, screened
 from rgpr.intake.taps.choosing import choose_taps
 from rgpr.intake.taps.plan import Plan
-from rgpr.likelihoods import Classes, Likelihood, Numbers
+from rgpr.likelihoods import Likelihood, Numbers
 from rgpr.predictor import Predictor
 from rgpr.records import tensors_of
-from rgpr.residual.outliers import Outliers
-from rgpr.residual.tunable import Goal, Measured, Sums, Tunable, Variance
+from rgpr.residual.tunable import Goal, Sums, Tunable, Variance
 from rgpr.residual.tuning import TRADE_OFFS
 
-MakeSums: TypeAlias = Callable[[Plan, int], Sums]  # It gets the number of predicted classes too.
+MakeSums: TypeAlias = Callable[[Predictor, Plan], Sums]
 
 
 def fitted(
@@ -32,7 +31,7 @@ def fitted(
     reader, rows = base.reader, TrainingRows()
     first, inputs = peeked(reader.inputs(data))
     require_one_position(base, "fit()")
-    sums = make_sums(choose_taps(base.networks, reader, first, layers), predicted_classes(base))
+    sums = make_sums(base, choose_taps(base.networks, reader, first, layers))
     del first
 
     def ordinary(inputs: Iterable[Inputs], rows: TrainingRows) -> Iterator[Inputs]:
@@ -52,13 +51,6 @@ def fitted(
     return started, rows
 
 
-def predicted_classes(base: Predictor) -> int:
-    """Among how many classes each row gets one, or 0 if it gets none."""
-    if not isinstance(base.likelihood, Classes):
-        return 0
-    return base.likelihood.class_count(base.reader.schema.outputs)
-
-
 def require_one_position(predictor: Predictor, action: str) -> None:
     """Refuse a tagger or a segmenter."""
     if predictor.reader.schema.class_axis is not None:
@@ -66,7 +58,7 @@ def require_one_position(predictor: Predictor, action: str) -> None:
 
 
 def checked_goal(
-    likelihood: Likelihood, name: str, trade_off: float | None, tolerance: float | None
+    likelihood: Likelihood, name: str, trade_off: float | None, tolerance: float | None, seed: int
 ) -> Goal:
     """The arguments of `tune`, if they go with the likelihood."""
     if choice("objective", name, TRADE_OFFS) not in likelihood.OBJECTIVES:
@@ -78,24 +70,4 @@ def checked_goal(
     if tolerance is not None:
         positive("nll_tolerance", tolerance, or_zero=True)
     weight = TRADE_OFFS[name] if trade_off is None else trade_off
-    return Goal(name, positive("trade_off", weight, or_zero=True), tolerance)
-
-
-def tuned(
-    base: Predictor, residual: Tunable, validation: Data, outliers: Data, goal: Goal, seed: int
-) -> Tunable:
-    """With the σ² that suits the validation data and the outliers. It makes any that it lacks."""
-    if goal.objective == "nll" and outliers is not None:
-        raise ValueError("objective='nll' uses no outliers: leave them out.")
-    predictor, reader = base.changed(residual=residual.with_variance(1.0)), base.reader
-    if goal.objective != "nll" and outliers is None:
-        validation, maker = repeatable(validation), Outliers(residual.plan)
-        examples = maker.observing(reader.examples(validation, "Tuning"))
-        strange = maker.like(reader.examples(validation, "Tuning"), seed)
-    else:
-        examples, strange = reader.examples(validation, "Tuning"), reader.inputs(outliers, "Tuning")
-    inliers, far = Measured.of(predictor, examples, seed), None
-    inliers.outputs.check_labels()
-    if goal.objective != "nll":
-        far = Measured.of(predictor, ((x, None) for x in strange), seed)
-    return residual.tuned(inliers, far, goal)
+    return Goal(name, positive("trade_off", weight, or_zero=True), tolerance, seed)

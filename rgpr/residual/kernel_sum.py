@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rgpr.formula import Scores
+from rgpr.intake.data.batches import Data
 from rgpr.intake.data.inputs import Inputs
 from rgpr.intake.passes import Pass
 from rgpr.intake.taps.activations import Activations
@@ -17,7 +18,7 @@ from rgpr.predictor import Predictor
 from rgpr.residual import tuning
 from rgpr.residual.space_sums import SPACES
 from rgpr.residual.spaces import Space
-from rgpr.residual.tunable import Goal, Measured, Tunable, Variance
+from rgpr.residual.tunable import Goal, Tunable, Variance
 
 
 class KernelSum(Tunable):
@@ -67,19 +68,21 @@ class KernelSum(Tunable):
     def objective(self, likelihood: Likelihood, asked: str | None, with_more: bool) -> str:
         return likelihood.OBJECTIVES[0] if asked is None else asked
 
-    def tuned(self, inliers: Measured, outliers: Measured | None, goal: Goal) -> Self:
-        variances = tuning.tuned(inliers, outliers, goal)
+    def tuned(self, base: Predictor, validation: Data, outliers: Data, goal: Goal) -> Self:
+        predictor = base.changed(residual=self.with_variance(1.0))
+        inliers, far = tuning.measured(predictor, self.plan, validation, outliers, goal)
+        variances = tuning.tuned(inliers, far, goal)
         return replace(self, shares=inliers.shares).with_variance(variances.tolist())
 
 
 class KernelSums:
     """Learns the space of each tap. `kind` is the `taps` of `RGPR`."""
 
-    def __init__(self, kind: str, plan: Plan, classes: int) -> None:
+    def __init__(self, kind: str, base: Predictor, plan: Plan) -> None:
         if kind == "raw":  # Its kernel sees the inputs just as they are.
             plan = replace(plan, taps=[replace(tap, origin=None) for tap in plan.taps])
         self.plan = plan
-        self._sums = {tap.name: SPACES[kind](tap, classes) for tap in plan.taps}
+        self._sums = {tap.name: SPACES[kind](tap, base.exclusive_classes()) for tap in plan.taps}
 
     def keep(self, tap: Tap, h: Activations) -> Tensor:
         return self._sums[tap.name].observe(h)

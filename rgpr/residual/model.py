@@ -128,9 +128,9 @@ class RGPR(Model):
         given = base = self._frozen_from.get(self.base, self.base)
         make_sums: fitting.MakeSums = partial(KernelSums, self.taps)
         if self.taps == "radial":  # This is all that the paper's RGPR knows of the extension.
-            from rgpr.extension.radial import RadialSums
+            from rgpr.extension.radial_sums import RadialSums
 
-            make_sums = partial(RadialSums, given.predictor.likelihood)
+            make_sums = RadialSums
         variance = None if isinstance(self._variance, str) else self._variance
         if variance is None or self.taps == "radial":
             data = repeatable(data)
@@ -162,8 +162,8 @@ class RGPR(Model):
     ) -> Self:
         """Choose each tap's σ². The data pass through the network once, a batch at a time.
 
-        Radial taps need no outliers. They take the largest σ² that raises the validation NLL by at
-        most `nll_tolerance`, and a classifier's by at most 5 %.
+        Radial taps need no outliers, and rehearse on damaged copies of some rows instead. Their σ²
+        raises the validation NLL by at most `nll_tolerance`, and a classifier's by at most 5 %.
 
         Args:
             validation: Held-out inliers with targets.
@@ -193,9 +193,9 @@ class RGPR(Model):
         fitting.require_one_position(predictor, "tune()")
         with_more = outliers is not None or nll_tolerance is None
         name = self._residual.objective(predictor.likelihood, objective, with_more)
-        goal = fitting.checked_goal(predictor.likelihood, name, trade_off, nll_tolerance)
+        goal = fitting.checked_goal(predictor.likelihood, name, trade_off, nll_tolerance, seed)
         with shielded():
-            residual = fitting.tuned(predictor, self._residual, validation, outliers, goal, seed)
+            residual = self._residual.tuned(predictor, validation, outliers, goal)
         self.predictor = predictor.changed(residual=residual, tuned=True)
         return self
 

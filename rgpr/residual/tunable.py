@@ -27,6 +27,7 @@ class Goal(NamedTuple):
     objective: str
     trade_off: float
     nll_tolerance: float | None
+    seed: int
 
 
 class Measured(NamedTuple):
@@ -97,8 +98,8 @@ class Tunable(Residual):
         """What `tune` optimises. `with_more` says that it has outliers or no tolerance."""
 
     @abstractmethod
-    def tuned(self, inliers: Measured, outliers: Measured | None, goal: Goal) -> Self:
-        """With the σ² that these rows choose. They were measured at σ² = 1."""
+    def tuned(self, base: Predictor, validation: Data, outliers: Data, goal: Goal) -> Self:
+        """With the σ² that suits the validation data, and any outliers."""
 
     def distance(self, predictor: Predictor, data: Data) -> Tensor | None:
         """See `RGPR.distance`. Only radial taps have one."""

@@ -8,9 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rgpr.intake.data.batches import Data, repeatable
 from rgpr.intake.data.inputs import Inputs
+from rgpr.intake.taps.plan import Plan
 from rgpr.likelihoods import Numbers
 from rgpr.predictor import Predictor
+from rgpr.residual.outliers import Outliers
 from rgpr.residual.tunable import Goal, Measured, measure
 
 TRADE_OFFS = {"entropy": 1.0, "nll": 0.0, "ood": 0.5}  # Each objective's default λ.
@@ -37,6 +40,26 @@ def automatic(predictor: Predictor, training: Iterable[Inputs]) -> tuple[Tensor,
     # Tuning can leave the base with no variance, and the noise decides then.
     sizes = (0.02 * variance).maximum(0.01 * likelihood.noise_variance - variance / 4)
     return _equal_shares(kernels, sizes.mean().item()), (sizes / sizes.mean()).nan_to_num(1)
+
+
+def measured(
+    predictor: Predictor, plan: Plan, validation: Data, outliers: Data, goal: Goal
+) -> tuple[Measured, Measured | None]:
+    """The validation data, and the outliers if the goal needs some. It makes any that it lacks."""
+    reader = predictor.reader
+    if goal.objective == "nll" and outliers is not None:
+        raise ValueError("objective='nll' uses no outliers: leave them out.")
+    if goal.objective != "nll" and outliers is None:
+        validation, maker = repeatable(validation), Outliers(plan)
+        examples = maker.observing(reader.examples(validation, "Tuning"))
+        strange = maker.like(reader.examples(validation, "Tuning"), goal.seed)
+    else:
+        examples, strange = reader.examples(validation, "Tuning"), reader.inputs(outliers, "Tuning")
+    inliers = Measured.of(predictor, examples, goal.seed)
+    inliers.outputs.check_labels()
+    if goal.objective == "nll":
+        return inliers, None
+    return inliers, Measured.of(predictor, ((x, None) for x in strange), goal.seed)
 
 
 def tuned(inliers: Measured, outliers: Measured | None, goal: Goal) -> Tensor:

@@ -49,6 +49,15 @@ def first_copies(rows: Tensor) -> Tensor:
     return first.scatter_reduce(0, kinds, torch.arange(len(rows)), "amin").sort().values
 
 
+def distinct(rows: Tensor) -> Tensor:
+    """True for the first of each row's copies, even if rounding has changed their last digits."""
+    rows = rows - rows.median(dim=0).values
+    sizes = rows.abs().where(rows != 0, torch.nan).nanquantile(0.9, dim=0).nan_to_num(1)
+    first = torch.zeros(len(rows), dtype=torch.bool)
+    first[first_copies((rows / sizes).round(decimals=4))] = True
+    return first
+
+
 def without_products(products: Tensor, rare: Tensor) -> Tensor:
     """A sum of xxᵀ in which the rare columns keep only their own squares.
 

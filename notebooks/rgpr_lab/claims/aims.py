@@ -115,6 +115,16 @@ def _intervals(run: Measured) -> Finding:
     return finding(MET, (ours <= theirs.loc[ours.index]).all(), *tables)
 
 
+def _on_tables(experiment: str, metric: str, margin: float, run: Measured) -> Finding:
+    """Whether rgpr.fit is within `margin` of the best rival, for each table and kind of fault."""
+    scores = run.by(["inputs", "variant", "method"], experiment, metric).unstack()
+    scores = scores.drop("no drift", level="variant", errors="ignore")
+    scores = scores.set_axis([", ".join(names) for names in scores.index])
+    ours, best = scores["rgpr.fit"], scores.drop(columns="rgpr.fit").max(axis=1)
+    tables = numbers("rgpr.fit", ours, ".1%"), numbers("best rival", best, ".1%")
+    return finding(MET, (ours >= best - margin).all(), *tables)
+
+
 def _certified(run: Measured) -> Finding:
     radius = run.value("certificate", "radius")
     excess = run.by("x", "attack", "attacked") - run.by("x", "attack", "bound")
@@ -247,6 +257,26 @@ CLAIMS = [
         "On each table, its mean interval score is no higher than that of MAPIE's normalised "
         "residuals, with the better of two models of their size.",
         _intervals,
+        datasets("mnist"),
+    ),
+    Claim(
+        OURS,
+        "Wrong rows in tables",
+        "decisions",
+        "rgpr.fit finds a table's wrong rows as well as an isolation forest or the local outlier "
+        "factor.",
+        "For each table and kind of fault, its AUROC is at most 1 point below the best rival's.",
+        partial(_on_tables, "wrong rows", "AUROC", 0.01),
+        datasets("mnist"),
+    ),
+    Claim(
+        OURS,
+        "Drift in tables",
+        "decisions",
+        "rgpr.fit notices that a table has drifted as often as a test for each column does.",
+        "For each table and kind of drift, its share of alarms at the level of 1 % is at most 10 "
+        "points lower.",
+        partial(_on_tables, "drift", "alarms", 0.1),
         datasets("mnist"),
     ),
     Claim(

@@ -32,12 +32,14 @@ UCI_NAMES = {
     "wine": "wine-quality-red",
 }
 SHA256 = {
+    "abalone.csv": "eb2de13be807e9bb9ec4128b9c89b98ab23d7739121cfd17b7dde69b46ba7bf6",
     "bostonHousing.txt": "baadf72995725d76efe787b664e1f083388c79ba21ef9a7990d87f774184735a",
     "clinc150-data_full.json": "36923c3705a59e08fe9c3883d8bc2dd966ef93e22cb78ac41171782a698d56e0",
     "concrete.txt": "43d290fd2c2a399ad7e62c45cab5337ba94ece69ebdcf5875aa668cb886243de",
     "densenet-cifar10.pth.tar": "deaefd082911a1c6c92aacdcfecf03c71b932acc5c08b779c85c44eccdc0c817",
     "densenet-cifar100.pth.tar": "56cbe261c2612976e11aedcbd60ba00766e8c01c78f96c3f18ff561ead804d47",
     "energy.txt": "7f8bf024cea437267d56be99b7af7bb3faebec8a7bccfbb20d06d52d9372a950",
+    "german.csv": "ec12a88b9fc14d74ba646ea0410cf7ff4533bec2eb61652f8ad76796bbfec017",
     "notmnist-t10k-images-idx3-ubyte.gz": (
         "70ae9e06201f2827e5b0a3781a3169d735dd2efc69996b9eeaee7f10ed4044d7"
     ),

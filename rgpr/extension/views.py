@@ -1,0 +1,142 @@
+"""Novelty is the largest of a few views, so that what one view sees no other can cancel.
+
+The views are the overall score, each tap, and a table's worst cell. Each is put on one scale: minus
+the logarithm of the share of tuning rows above it. All but the first then lose a handicap, so that
+the overall score keeps nearly all of its power.
+"""
+
+import math
+from dataclasses import replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from rgpr.decisions.drift import EDGES
+from rgpr.extension.cells import Cells
+from rgpr.formula import Names
+from rgpr.intake.data.inputs import FIRST, plain_name
+from rgpr.intake.passes import Pass
+from rgpr.likelihoods import Columns
+from rgpr.records import Record
+from rgpr.sums.rare import FEWEST
+
+# To beat the overall score, a view must find a row exp(handicap) times as rare.
+_OF_TABLES = 1.0  # For a table's worst cell, and for its columns together.
+_OF_LAYERS = 2.0  # All other taps share this one.
+_STEP = 0.5  # From one knot of the scale to the next, in nats.
+_ABOVE_LAST = 8  # So many tuning rows lie above the last knot.
+_NARROWEST = 0.005  # From one knot to the next, since many rows may be tied.
+# Past the last knot, a view bends into a logarithm. The worst cell alone goes on straight. So where
+# one cell is absurd and every view notices, its column is given as the reason.
+_BEND, _STRAIGHT = 1.0, 1e6
+_SHARES = (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99)  # The drift counts the rows above these quantiles.
+
+
+class Tails(Record):
+    """The common scale. It is straight between knots that lie at quantiles of the tuning rows."""
+
+    knots: Tensor  # (views, knots)
+    rates: Tensor  # In nats for each unit of the view, from each knot on.
+    bends: Tensor  # (views,)
+    handicaps: Tensor
+
+    @classmethod
+    def of(cls, values: Tensor, handicaps: list[float], *, has_cells: bool) -> Self:
+        """From the tuning rows' views, (n, views), which have units of about one deviation."""
+        nats = torch.arange(0, max(math.log(len(values) / _ABOVE_LAST), _STEP), _STEP).double()
+        knots = _quantiles(values, 1 - (-nats).exp())
+        # Past the last knot the tail counts as exponential. A few rows say little about its unit.
+        excess = values - knots[:, -1]
+        rows = (excess > 0).sum(dim=0)
+        median = excess.where(excess > 0, torch.nan).nanmedian(dim=0).values.nan_to_num(0)
+        unit = (rows * median / math.log(2) + 4) / (rows + 4)
+        rates = torch.column_stack([_STEP / knots.diff(dim=1).clamp(min=_NARROWEST), 1 / unit])
+        bends = values.new_tensor([_BEND] * (len(knots) - 1) + [_STRAIGHT if has_cells else _BEND])
+        return cls(knots, rates, bends, values.new_tensor(handicaps))
+
+    def __call__(self, values: Tensor) -> Tensor:
+        pieces = (values[:, :, None] - self.knots).mul(self.rates).relu()
+        between = pieces[:, :, :-1].clamp(max=_STEP).sum(dim=2) - self.handicaps
+        return torch.addcmul(between, self.bends, (pieces[:, :, -1] / self.bends).asinh())
+
+
+class Views(Record):
+    """A file of an earlier release has neither cells nor tails. Its one view is the overall one."""
+
+    columns: dict[str, list[str]]  # Their names, for each input that is a table.
+    cells: Cells | None = None  # Of all those columns.
+    tails: Tails | None = None
+    edges: Tensor | None = None  # For the drift.
+
+    def tables(self, seen: Pass) -> list[Tensor]:
+        """All tables side by side, as one matrix or none."""
+        found = [seen.taps[name] for name in self.columns]
+        return [torch.cat(found, dim=1)] if len(found) > 1 else found
+
+    def __call__(self, overall: Tensor, by_tap: Tensor, tables: list[Tensor]) -> Tensor:
+        """Each view on the common scale, (n, views)."""
+        return overall if self.tails is None else self.tails(self._plain(overall, by_tap, tables))
+
+    def tuned(self, overall: Tensor, by_tap: Tensor, table: Tensor, taps: list[str]) -> Self:
+        """With the scales of these tuning rows."""
+        layers = _OF_LAYERS + math.log(max(len(taps) - len(self.columns), 1))
+        handicaps = [0.0, *(_OF_TABLES if tap in self.columns else layers for tap in taps)]
+        if self.cells is not None:
+            handicaps.append(_OF_TABLES)
+        plain = self._plain(overall, by_tap, [table])
+        tails = Tails.of(plain, handicaps, has_cells=self.cells is not None)
+        edges = _edges(torch.column_stack([tails(plain).amax(dim=1), by_tap, table]))
+        return replace(self, tails=tails, edges=edges)
+
+    def explained(self, views: Tensor, by_tap: Tensor, tables: list[Tensor]) -> Columns:
+        """See `Residual.explained`. The worst cell's reasons, one for each column, come last."""
+        novelty, reason = views.nan_to_num(torch.inf, torch.inf).max(dim=1)
+        if self.cells is not None:
+            column = self.cells(tables[0]).argmax(dim=1)
+            reason = reason + column * (reason == views.shape[1] - 1)
+        if self.edges is None:
+            return {"reason": reason}
+        watched = torch.column_stack([novelty, by_tap, *tables])
+        bins = torch.searchsorted(self.edges, watched.T.contiguous(), out_int32=True)
+        return {"reason": reason, "bins": bins.T.to(torch.uint8)}
+
+    def names(self, taps: list[str]) -> Names:
+        """Of the reasons and of the drift's monitors."""
+        names = [_together(tap) if tap in self.columns else f"tap: {tap}" for tap in taps]
+        names += [name for columns in self.columns.values() for name in columns]
+        return Names(["overall", *names], ["extremes", *names])
+
+    def _plain(self, overall: Tensor, by_tap: Tensor, tables: list[Tensor]) -> Tensor:
+        if self.cells is None:
+            return torch.cat([overall, by_tap], dim=1)
+        worst = self.cells(tables[0]).amax(dim=1, keepdim=True).relu()
+        return torch.cat([overall, by_tap, worst], dim=1)
+
+
+def column_names(tap: str, names: list[str] | None, size: int) -> list[str]:
+    """Columns without names go by their numbers, and those of a further input by its name too."""
+    prefix = "" if tap == FIRST else f"{plain_name(tap)} "
+    return [f"column: {name}" for name in names or (f"{prefix}{n}" for n in range(size))]
+
+
+def _together(tap: str) -> str:
+    return "columns together" if tap == FIRST else f"columns together: {plain_name(tap)}"
+
+
+def _edges(watched: Tensor) -> Tensor:
+    """For the tuning rows' novelty, taps and columns, (n, values): (values, edges).
+
+    The novelty's edges lie about where the strangest of so many rows does, and beyond.
+    """
+    outermost = min(FEWEST / len(watched), 0.5)  # No edge is the value of an extreme row.
+    edges = _quantiles(watched, watched.new_tensor(_SHARES).clamp(outermost, 1 - outermost))
+    # Many rows may have an edge's own value, and rounding must not decide their side.
+    edges += 1e-4 * (edges[:, -1:] - edges[:, :1]) + 1e-5 * edges.abs()
+    edges[0] = math.log(len(watched)) + torch.tensor([0.0] + [2.0] * (EDGES - 1))
+    return edges
+
+
+def _quantiles(values: Tensor, shares: Tensor) -> Tensor:
+    """Of each column: (columns, shares)."""
+    return values.sort(dim=0).values[(shares * (len(values) - 1)).round().long()].T.clone()
