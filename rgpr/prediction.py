@@ -193,7 +193,8 @@ class Prediction:
         """
         if "reason" not in self._columns:
             raise AttributeError("Only radial taps give a reason: use rgpr.fit, or read by_tap.")
-        return np.array(self._about.names.reasons, dtype=object)[self._columns["reason"].numpy()]
+        names = np.array(self._about.names.reasons, dtype=object)
+        return np.asarray(names[self._columns["reason"].numpy()])
 
     @property
     def drift(self) -> float:

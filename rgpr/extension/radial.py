@@ -110,10 +110,11 @@ class Radial(Tunable):
         kernel, fenced = (rows.shared_out(each.sum(dim=1, keepdim=True)) for each in (near, far))
         allowed = variance.allowed(rows.outputs, fenced, kernel, tolerance)
         _, by_tap, overall = combination(measures, 0.0)
+        handicaps = self.views.handicaps(self.plan.taps, self.detectors.distances)
         return replace(
             self,
             shares=rows.shares,
-            views=self.views.tuned(overall, by_tap, table, taps),
+            views=self.views.tuned(overall, by_tap, table, handicaps),
             combination=combination,
             near_variance=min(wanted, allowed),
         )

@@ -14,7 +14,7 @@ from rgpr.intake.passes import Pass
 from rgpr.intake.taps.activations import Activations
 from rgpr.intake.taps.plan import Plan, Tap
 from rgpr.likelihoods import Numbers
-from rgpr.precision import EXACT
+from rgpr.precision import EXACT, Place
 from rgpr.predictor import Predictor
 from rgpr.records import placed
 from rgpr.sums import wild
@@ -22,6 +22,7 @@ from rgpr.sums.moments import WIDE
 from rgpr.sums.rare import distinct
 
 _LACKING = 0.25  # The data may lack this share of a head's classes.
+_FEWEST = 64  # So many held-out rows are needed to stand in for the training rows.
 _OFFSET = 1.0  # Held-out rows whose mean lies so many deviations off are unlike the training rows,
 _BY_CHANCE = 4.0  # unless chance explains that. It is allowed so many times its usual square.
 
@@ -118,18 +119,17 @@ class RadialSums:
         return replace(taps, detectors=replace(taps.detectors, distances=distances))
 
     def _adapted(self, name: str, fitted: Direction | Clusters, seen: Pass) -> Direction | Clusters:
-        seen = Pass(seen.taps[name], predicted=seen.predicted).placed(EXACT)
-        seen = seen[distinct(seen.outputs)]
-        detector = placed(fitted, EXACT)
-        offsets = detector.whitening(detector.unit(seen.outputs), seen.predicted)
-        ordinary = (length(offsets) <= wild.ceiling(length(offsets)))[:, 0]
-        seen, offsets = seen[ordinary], offsets[ordinary]
-        chance = offsets.var(dim=0, correction=0).sum() * (1 / len(offsets) + 1 / self._rows)
-        if (
-            len(offsets) < WIDE
-            or offsets.mean(dim=0).square().sum() < _OFFSET + _BY_CHANCE * chance
-        ):
+        seen = Pass(seen.taps[name], predicted=seen.predicted)
+        detector = placed(fitted, Place(seen.outputs.dtype, seen.outputs.device))
+        offsets = EXACT(detector.whitening(detector.unit(seen.outputs), seen.predicted))
+        lengths = length(offsets)
+        counts = distinct(lengths) & (lengths <= wild.ceiling(lengths))[:, 0]
+        offsets = offsets[counts]
+        if len(offsets) < _FEWEST:
             return fitted
-        sums = DirectionSums(self._classes, is_table=False)
+        chance = offsets.var(dim=0).sum() * (1 / len(offsets) + 1 / self._rows)
+        if offsets.mean(dim=0).square().sum() < _OFFSET + _BY_CHANCE * chance:
+            return fitted
+        sums, seen = DirectionSums(self._classes, is_table=False), seen[counts.nonzero()[:, 0]]
         sums.add(seen.outputs, seen.predicted)
         return sums.finished(overall=False)[0]

@@ -6,6 +6,7 @@ the overall score keeps nearly all of its power.
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Self
 
@@ -17,16 +18,18 @@ from rgpr.extension.cells import Cells
 from rgpr.formula import Names
 from rgpr.intake.data.inputs import FIRST, plain_name
 from rgpr.intake.passes import Pass
+from rgpr.intake.taps.plan import Tap
 from rgpr.likelihoods import Columns
 from rgpr.records import Record
 from rgpr.sums.rare import FEWEST
 
 # To beat the overall score, a view must find a row exp(handicap) times as rare.
-_OF_TABLES = 1.0  # For a table's worst cell, and for its columns together.
-_OF_LAYERS = 2.0  # All other taps share this one.
-_STEP = 0.5  # From one knot of the scale to the next, in nats.
+_OF_TABLES = 1.0  # For the distance of a table's columns together.
+_OF_CELLS = 2.5  # For its worst cell, and for the mere size of a table too wide for that distance.
+_OF_LAYERS = 2.0  # All hidden taps share this one.
+_OF_IMAGES = 1e3  # Their size changes with the light, so it counts only beyond the fence.
 _ABOVE_LAST = 8  # So many tuning rows lie above the last knot.
-_NARROWEST = 0.005  # From one knot to the next, since many rows may be tied.
+_NARROWEST = 0.01  # From one knot to the next, since many rows may be tied.
 # Past the last knot, a view bends into a logarithm. The worst cell alone goes on straight. So where
 # one cell is absurd and every view notices, its column is given as the reason.
 _BEND, _STRAIGHT = 1.0, 1e6
@@ -34,7 +37,7 @@ _SHARES = (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99)  # The drift counts the rows abo
 
 
 class Tails(Record):
-    """The common scale. It is straight between knots that lie at quantiles of the tuning rows."""
+    """The common scale. It is straight between knots, which lie one nat apart on it."""
 
     knots: Tensor  # (views, knots)
     rates: Tensor  # In nats for each unit of the view, from each knot on.
@@ -44,20 +47,20 @@ class Tails(Record):
     @classmethod
     def of(cls, values: Tensor, handicaps: list[float], *, has_cells: bool) -> Self:
         """From the tuning rows' views, (n, views), which have units of about one deviation."""
-        nats = torch.arange(0, max(math.log(len(values) / _ABOVE_LAST), _STEP), _STEP).double()
+        nats = torch.arange(max(math.log(len(values) / _ABOVE_LAST), 1)).double()
         knots = _quantiles(values, 1 - (-nats).exp())
         # Past the last knot the tail counts as exponential. A few rows say little about its unit.
         excess = values - knots[:, -1]
         rows = (excess > 0).sum(dim=0)
         median = excess.where(excess > 0, torch.nan).nanmedian(dim=0).values.nan_to_num(0)
         unit = (rows * median / math.log(2) + 4) / (rows + 4)
-        rates = torch.column_stack([_STEP / knots.diff(dim=1).clamp(min=_NARROWEST), 1 / unit])
+        rates = torch.column_stack([1 / knots.diff(dim=1).clamp(min=_NARROWEST), 1 / unit])
         bends = values.new_tensor([_BEND] * (len(knots) - 1) + [_STRAIGHT if has_cells else _BEND])
         return cls(knots, rates, bends, values.new_tensor(handicaps))
 
     def __call__(self, values: Tensor) -> Tensor:
-        pieces = (values[:, :, None] - self.knots).mul(self.rates).relu()
-        between = pieces[:, :, :-1].clamp(max=_STEP).sum(dim=2) - self.handicaps
+        pieces = (values[:, :, None] - self.knots).mul_(self.rates).relu_()
+        between = pieces[:, :, :-1].clamp(max=1).sum(dim=2) - self.handicaps
         return torch.addcmul(between, self.bends, (pieces[:, :, -1] / self.bends).asinh())
 
 
@@ -78,12 +81,20 @@ class Views(Record):
         """Each view on the common scale, (n, views)."""
         return overall if self.tails is None else self.tails(self._plain(overall, by_tap, tables))
 
-    def tuned(self, overall: Tensor, by_tap: Tensor, table: Tensor, taps: list[str]) -> Self:
+    def handicaps(self, taps: list[Tap], with_distance: Collection[str]) -> list[float]:
+        """Of each view."""
+        found, layers = [0.0], sum(tap.site is not None for tap in taps)
+        for tap in taps:
+            if tap.site is not None:
+                found.append(_OF_LAYERS + math.log(layers))
+            elif tap.name in with_distance:
+                found.append(_OF_TABLES)
+            else:
+                found.append(_OF_CELLS if tap.name in self.columns else _OF_IMAGES)
+        return found if self.cells is None else [*found, _OF_CELLS]
+
+    def tuned(self, overall: Tensor, by_tap: Tensor, table: Tensor, handicaps: list[float]) -> Self:
         """With the scales of these tuning rows."""
-        layers = _OF_LAYERS + math.log(max(len(taps) - len(self.columns), 1))
-        handicaps = [0.0, *(_OF_TABLES if tap in self.columns else layers for tap in taps)]
-        if self.cells is not None:
-            handicaps.append(_OF_TABLES)
         plain = self._plain(overall, by_tap, [table])
         tails = Tails.of(plain, handicaps, has_cells=self.cells is not None)
         edges = _edges(torch.column_stack([tails(plain).amax(dim=1), by_tap, table]))

@@ -72,12 +72,12 @@ def test_false_alarms_keep_their_level_however_large_the_batch(held, new, ties):
     assert new == 1 or drift(2.0) <= 0.05
 
 
-def test_drift_notices_a_few_strange_rows_and_ignores_a_calmer_batch():
+def test_drift_notices_a_few_strange_rows_and_its_novelty_ignores_a_calmer_batch():
     train, validation, (x, _) = (cases.data(rows=1000, seed=seed) for seed in range(3))
     model = rgpr.fit(cases.network(), train, validation)
     found = model.predict(x)
     assert found.drift > 0.05
-    assert found[found.novelty < 0].drift > 0.9
+    assert found[found.novelty < found.novelty.median()].drift_by["novelty"] > 0.9
     assert model.predict(torch.cat([x[:850], 9 * x[850:]])).drift < 0.01
     assert model.predict(9 * x).drift < 1e-10
     with pytest.raises(ValueError, match="without rows"):

@@ -44,7 +44,8 @@ def test_each_row_passes_through_the_network_once_and_generators_will_do(kind):
     net[0].register_forward_hook(lambda _, x, __: rows.append(len(x[0])))
     batches = (zip(x.split(100), y.split(100), strict=True) for x, y in (train, validation))
     rgpr.fit(net, *batches, kind)
-    assert 6000 <= sum(rows) < 6100  # a few more show its structure
+    copies = 1200 if kind == "classification" else 0
+    assert 6000 <= sum(rows) - copies < 6100  # a few more show its structure
     assert net.training
     torch.testing.assert_close(net.state_dict(), before, rtol=0, atol=0)
 

@@ -52,7 +52,7 @@ def test_one_set_is_read_once_and_64_rows_can_reject():
     (x, y), net, rows = cases.data(rows=2000), cases.network(), []
     net[0].register_forward_hook(lambda _, x, __: rows.append(len(x[0])))
     rgpr.fit(net, validation=(x, y))
-    assert 2000 <= sum(rows) < 2100
+    assert 2000 <= sum(rows) < 2100 + 1200  # damaged copies are rehearsed on
     assert (rgpr.fit(net, validation=x[:64]).predict(1e3 * x).p_value <= 0.05).all()
     with pytest.raises(ValueError, match="at least 64 validation rows, and got 63"):
         rgpr.fit(net, validation=x[:63])
@@ -111,7 +111,7 @@ def test_an_encoder_gives_its_pooled_output_as_features(name, tmp_path):
         expected = net(x["x"]) if name == "vit" else net(x["x"]).mean((2, 3))
     torch.testing.assert_close(found.mean, expected.double(), atol=1e-5, rtol=1e-5)
     assert list(found.by_tap) == model.layers
-    assert list(found.to_frame()) == ["novelty", "p_value"]
+    assert list(found.to_frame()) == ["novelty", "p_value", "reason"]
     model.save(tmp_path / "model")
     assert rgpr.load(tmp_path / "model", net).predict(x).p_value.equal(found.p_value)
     assert_agrees(model.module()(*x.values()), found, 1e-3)

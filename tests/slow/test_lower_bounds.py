@@ -5,8 +5,8 @@ import tomllib
 
 from tests.slow.test_install import ROOT, call, elsewhere  # noqa: F401
 
-SOME = """test_fitting.py test_torch_settings.py test_module.py storage paper runner/test_report.py
-passes/test_frozen.py passes/test_measuring.py""".split()
+SOME = """extension test_torch_settings.py test_module.py files lab runner/test_report.py
+runner/test_local_cluster.py intake/test_frozen.py intake/test_measuring.py""".split()
 
 
 def test_the_tests_and_the_report_pass_with_every_lower_bound(elsewhere):  # noqa: F811

@@ -105,7 +105,7 @@ def _as_head(run: _LinearRun, outputs: Tensor, dtype: torch.dtype, may_pick: boo
     That is allowed the rounding of the layer's result, whose type is `dtype`, and of TF32.
     """
     (rows, size), layer = outputs.shape, run.layer
-    if layer.out_features != size or run.features.is_nested:
+    if run.features.is_nested or layer.weight.shape != (size, run.features.shape[-1]):
         return None
     features, weight, outputs = EXACT(run.features), EXACT(layer.weight), EXACT(outputs)
     results = functional.linear(features, weight, None if layer.bias is None else EXACT(layer.bias))
