@@ -108,7 +108,9 @@ class Radial(Tunable):
         combination = Combination.of(self.detectors, taps, scales)
         near, far = combination.parts(rows.measures[:, :width])
         kernel, fenced = (rows.shared_out(each.sum(dim=1, keepdim=True)) for each in (near, far))
-        allowed = variance.allowed(rows.outputs, fenced, kernel, tolerance)
+        # Without a rehearsal σ² goes right up to its limit, so that limit is more cautious.
+        expected = 0.5 if copies is None else 1.0
+        allowed = variance.allowed(rows.outputs, fenced, kernel, tolerance, expected)
         _, by_tap, overall = combination(measures, 0.0)
         handicaps = self.views.handicaps(self.plan.taps, self.detectors.distances)
         return replace(

@@ -14,7 +14,7 @@ from torch import Tensor
 from rgpr.likelihoods import Numbers
 from rgpr.likelihoods.held_out import HeldOut
 
-_CLEAN = 2.0  # The tuning rows count so many times as much as their damaged copies.
+_CLEAN = 3.0  # The tuning rows count so many times as much as their damaged copies.
 _BOUNDS = (-20.0, 8.0)  # Of the logarithm of what a term adds to the average copy.
 _HANDFUL = 5  # So many tuning rows allow a classifier a σ² of 1 at most.
 _SHARE = 0.05  # σ² may cost a classifier this share of its NLL at most.
@@ -47,11 +47,13 @@ def rehearsed(clean: HeldOut, clean_terms: Tensor, copies: HeldOut, terms: Tenso
     return units * torch.from_numpy(best.x).exp()
 
 
-def allowed(outputs: HeldOut, fenced: Tensor, kernel: Tensor, tolerance: float | None) -> float:
+def allowed(
+    outputs: HeldOut, fenced: Tensor, kernel: Tensor, tolerance: float | None, expected: float
+) -> float:
     """The σ² at which the NLL first rises by `tolerance`, or by 5 % of a classifier's.
 
     A few lucky targets can hide that rise. So the rise that the base itself expects, which needs
-    no targets, is held to half of `tolerance`. The NLL also hides what happens to a rare class, so
+    no targets, is limited too. The NLL also hides what happens to a rare class, so
     no class's expected count may move by more than 5 % and two rows.
 
     Args:
@@ -59,6 +61,7 @@ def allowed(outputs: HeldOut, fenced: Tensor, kernel: Tensor, tolerance: float |
         fenced: The residual at σ² = 0.
         kernel: What σ² = 1 adds to that.
         tolerance: In nats. Without one, σ² is so small that it hardly changes a prediction.
+        expected: The share of `tolerance` that the expected rise may reach.
     """
     from scipy.optimize import brentq
 
@@ -81,7 +84,7 @@ def allowed(outputs: HeldOut, fenced: Tensor, kernel: Tensor, tolerance: float |
     def excess(log: float) -> float:
         added = math.exp(log) * unit * kernel
         moved = (outputs.counts(added) - counts).abs() / (_SHARE * counts + 2) - 1
-        rules = [outputs.cost(added).item() - tolerance / 2, *(tolerance * moved).tolist()]
+        rules = [outputs.cost(added).item() - expected * tolerance, *(tolerance * moved).tolist()]
         if outputs.targets is not None:
             rules.append(nll(fenced + added) - limit)
         return max(rules)

@@ -137,7 +137,8 @@ class Reader(Gate):
         if not isinstance(likelihood, Classes):
             return likelihood.targets(y, schema.outputs, offset)
         y = y if y.is_floating_point() else y.long()
-        checked = y.masked_fill(y == schema.ignore_index, 0)
+        ignored = y == schema.ignore_index
+        checked = y.masked_fill(ignored, 0) if ignored.any() else y
         if schema.class_axis is None:
             likelihood.targets(checked, schema.outputs, offset)
             return y.long().flatten()

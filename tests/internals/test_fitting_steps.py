@@ -32,5 +32,5 @@ def test_one_call_equals_the_public_steps_on_its_two_halves(kind, build):
         )
         assert base <= tempered + 1e-6
         p, q = (each.predict(tuning).probs for each in (model.base, model))
-        spent = (whole - base) / min(0.01, 0.05 * base), (p * (p / q).log()).sum(1).mean() / 0.005
+        spent = (whole - base) / min(0.01, 0.05 * base), (p * (p / q).log()).sum(1).mean() / 0.01
         assert max(spent) < 1.01
