@@ -16,6 +16,7 @@ test: lint unit simulated nbval
 
 # Also needs git, chromium, chromedriver, and micromamba, mamba or conda.
 test-all: test
+	$(PYTEST) --dist worksteal -m slow
 	$(PYTEST) --dist loadgroup tests/slow/test_*.py
 
 lint: $(READY)
@@ -24,7 +25,7 @@ lint: $(READY)
 	$(BIN)/mypy
 
 unit: $(READY)
-	$(PYTEST) --dist worksteal
+	$(PYTEST) --dist worksteal -m "not slow"
 
 # In processes of their own, since the simulated device hides any real one.
 simulated: $(READY)

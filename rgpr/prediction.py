@@ -1,6 +1,7 @@
 """A model's answer: its distribution, how novel each input is, and decisions at a stated level."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
@@ -338,7 +339,9 @@ class Prediction:
             if self.calibrated:
                 columns["lower"], columns["upper"] = self.interval(level)
         elif self.calibrated:
-            columns["set"] = self.sets(level)
+            level = share("level", level, 0.9)
+            with suppress(ValueError):  # Too few held-out rows give no sets, but still a table.
+                columns["set"] = self.sets(level)
         for name in ("probs", "novelty", "p_value", "reason"):
             if hasattr(self, name):
                 columns[name] = getattr(self, name)

@@ -16,6 +16,7 @@ NOTEBOOKS = {
 }
 
 
+@pytest.mark.slow
 def test_the_record_names_each_notebook_that_stayed_on_the_cpu(tmp_path):
     paths = [tmp_path / f"{name}.ipynb" for name in NOTEBOOKS]
     for path, code in zip(paths, NOTEBOOKS.values(), strict=True):

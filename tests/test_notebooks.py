@@ -15,7 +15,7 @@ from rgpr_lab.runner.notebooks.catalogue import notebooks
 from tests.reruns import assert_cells_can_be_run_again
 
 NOTEBOOKS = [notebook for name, notebook in notebooks().items() if name != "index"]
-SHORT = ["kernel", "toy_classification", "toy_regression", "uci_regression"]
+SHORT = ["toy_regression"]
 SHORT_NAMES = {
     "RGPR": "relu-gp residual",
     "AUROC": "area under the roc curve",

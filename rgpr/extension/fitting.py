@@ -55,7 +55,8 @@ def fit(
     Its base is last-layer Laplace, with a prior and a temperature chosen together; or the
     temperature alone if the network does not end in a linear layer. A bias for each class is added
     if the validation data clearly show one. A regression takes its noise from them, and learns how
-    that varies with the input. No outliers are needed, and the network is left as it was.
+    that varies with the input. A classifier rehearses on at most 1,200 damaged copies of validation
+    rows, to learn where doubt helps. No outliers are needed, and the network is left as it was.
 
     Args:
         network: A trained network that returns logits or regression outputs, for each input or

@@ -51,6 +51,7 @@ def test_each_row_passes_through_the_network_once_and_generators_will_do(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_memory_is_flat_in_the_training_rows(kind):
     net, (train, validation, _) = cases.network(kind), splits(kind, 20_000)
     validation = tuple(part[:200] for part in validation)

@@ -54,6 +54,7 @@ def test_stock_models_are_tapped_at_the_end_of_each_stage(library, name):
 
 
 @pytest.mark.parametrize("name", cases.WITH_NETWORK)
+@pytest.mark.slow
 def test_every_base_takes_a_mobilenet(name):
     # It has grouped convolutions, in-place activations, residual blocks, gates and dropout.
     net = timm.create_model("mobilenetv3_small_050", num_classes=3, drop_rate=0.2)
@@ -63,6 +64,7 @@ def test_every_base_takes_a_mobilenet(name):
     assert model.predict(1e12 * train[0][:2]).confidence.max() < 1 / 3 + 1e-3
 
 
+@pytest.mark.slow
 def test_all_layer_laplace_takes_a_densenet_whose_factors_are_mostly_zero():
     # At 1×1 resolution eight ninths of each patch is padding, on which LAPACK alone can fail.
     train = images(size=32)

@@ -26,6 +26,7 @@ def test_peak_memory_counts_what_is_alive_at_once():
 
 
 @pytest.mark.parametrize("name", ["kron", "linearized"])
+@pytest.mark.slow
 def test_fitting_needs_no_more_memory_for_more_data(name):
     net = cases.network()
 

@@ -192,6 +192,7 @@ def test_measurements_that_are_not_numbers_satisfy_no_rule(recorded):
     assert found == {findings.DIFFERS, findings.MISSED, findings.NOT_COMPARABLE, findings.NOT_RUN}
 
 
+@pytest.mark.slow
 def test_no_verdict_turns_on_rounding(recorded, monkeypatch):
     def verdicts(ours, theirs):
         def read(*given, **options):

@@ -58,6 +58,7 @@ def models(tmp_path, monkeypatch):
         ("ood_detection", "", {"LLL", "kNN", "rgpr.fit", "ViM"}),
     ],
 )
+@pytest.mark.slow
 def test_it_gets_the_tables_and_no_say_on_the_scoreboard(notebook, more, methods):
     assert main(f"run {notebook} -p own_network models.py:load {more}".split()) == 0
     rows = results.read(f"runs/{notebook}.csv")

@@ -85,6 +85,7 @@ def test_copies_can_be_edited_and_run_and_are_never_replaced(tmp_path, capsys):
     assert nbformat.read(tmp_path / "out" / edited.name, 4).cells[-1].outputs[0].text == "42\n"
 
 
+@pytest.mark.slow
 def test_one_seed_gives_identical_measurements_under_rgpr_and_plain_papermill(
     tmp_path, monkeypatch
 ):

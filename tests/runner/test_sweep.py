@@ -150,6 +150,7 @@ def test_an_interrupt_keeps_finished_jobs_and_leaves_no_process(how, demo, spawn
     assert statuses() == {0: "finished", 1: "waiting"}
 
 
+@pytest.mark.slow
 def test_a_cluster_finishes_the_job_of_a_killed_worker_and_drops_an_abandoned_one(demo, spawn):
     port, local = free_port(), "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0"
     address = f"tcp://127.0.0.1:{port}"
@@ -181,6 +182,7 @@ def test_an_unreachable_scheduler_is_named(demo, capsys):
     assert f"No Dask scheduler answers at {address}" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_two_jobs_that_need_one_network_train_it_once(add, monkeypatch, tmp_path):
     monkeypatch.setenv("RGPR_CACHE", str(tmp_path / "cache"))
     code = """
@@ -239,6 +241,7 @@ def test_a_job_whose_input_file_has_changed_runs_again_and_loses_nothing(demo, c
     assert len(list(Path("out/superseded").glob("*/demo.csv"))) == 1
 
 
+@pytest.mark.slow
 def test_jobs_of_an_edited_notebook_or_another_release_never_join_new_ones(demo, add, monkeypatch):
     def swept(seeds):
         assert main(f"sweep {demo} --grid seed={seeds} --out out --workers 2".split()) == 0
