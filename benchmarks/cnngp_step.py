@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from rgpr_lab.experiments import environment
+from rgpr_lab.experiments import devices
 from rgpr_lab.methods import poster
 
 IMAGES = {"shallow": (1, 28, 28), "deep": (3, 32, 32)}
@@ -39,7 +39,7 @@ def stepper(backbone: str, method: str, mixed: bool) -> Callable[[], float]:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    for mixed in [False, *[True] * environment.has_fast_bfloat16(torch.device("cpu"))]:
+    for mixed in [False, *[True] * devices.has_fast_bfloat16(torch.device("cpu"))]:
         for backbone in IMAGES:
             steps = [stepper(backbone, method, mixed) for method in METHODS]
             rounds = [[step() for step in steps] for _ in range(ROUNDS + 2)][2:]

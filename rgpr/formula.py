@@ -21,6 +21,7 @@ class Posterior(Record, ABC):
 
     single_pass = False  # `outputs` runs the first network once on each row, so taps can read it.
     linear = False  # The mean is the network's outputs, plus `bias`, over `temperature`.
+    light = False  # A row takes about as much memory as it does in the network alone.
     holds_rows = False  # Training rows are stored, as they were in the GPs of early releases.
 
     def networks(self, given: list[nn.Module]) -> list[nn.Module]:
@@ -66,7 +67,7 @@ class Spread(Record, ABC):
 class Tempered(Posterior):
     """The network's outputs, plus a bias, over a temperature, and perhaps with a spread."""
 
-    single_pass = linear = True
+    single_pass = linear = light = True
 
     temperature: float = 1.0
     bias: Tensor | None = None  # For each class. The labels stay the network's own.

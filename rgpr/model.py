@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rgpr.files import onnx_file, saving
-from rgpr.intake.data.batches import BATCH_SIZE, Data
+from rgpr.intake.data.batches import Data
 from rgpr.module import ModelModule
 from rgpr.prediction import Prediction
 from rgpr.predictor import NO_GRADIENT, Drawing, Predictor
@@ -45,7 +45,7 @@ class Model(ABC):
         samples: int | None = None,
         seed: int = 0,
         *,
-        batch_size: int = BATCH_SIZE,
+        batch_size: int | None = None,
     ) -> Prediction:
         """Predict for every row of `x`. Several threads may do so at once.
 
@@ -56,7 +56,8 @@ class Model(ABC):
             samples: How many weight samples, dropout masks or Monte Carlo draws to use. By
                 default a sampled base uses its own number, and "mc" on a Gaussian base 100.
             seed: Decides every random number.
-            batch_size: The most rows that pass through the network at once.
+            batch_size: The most rows that pass through the network at once. By default that is
+                128, and up to 8,192 for a small network.
 
         Returns:
             A `Prediction` with one row for each input, in their order.
@@ -105,7 +106,10 @@ class Model(ABC):
         """
         predictor, how = self.settled("calibrate()"), Drawing.checked(link, samples, 0)
         with shielded():
-            examples = predictor.held_out(predictor.reader.rows(held_out, "Calibrating"))
+            rows = predictor.reader.rows(
+                held_out, "Calibrating", batch_size=predictor.usual_batch()
+            )
+            examples = predictor.held_out(rows)
             found = joined([part for *_, part in predictor.sampled(examples, how, for_drift=True)])
             predictor.check_labels(found.columns["mean"], found.targets, found.inputs)
             self.predictor = predictor.calibrated(found, how)

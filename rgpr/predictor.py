@@ -6,14 +6,14 @@ from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from rgpr.checks import choice, count, warn
+from rgpr.collecting import Collector
 from rgpr.decisions.calibration import UNCALIBRATED, Calibration, Predicted
 from rgpr.formula import Answer, Formula, Names, Posterior, Residual
 from rgpr.information import Information
 from rgpr.intake import positions
-from rgpr.intake.data.batches import Data
+from rgpr.intake.data.batches import BATCH_SIZE, Data
 from rgpr.intake.data.inputs import Inputs, Rows, named
 from rgpr.intake.data.padding import Rule
 from rgpr.intake.data.repeats import TrainingRows
@@ -118,19 +118,26 @@ class Predictor:
             columns |= placed(formula.residual.explained(answer.seen, answer.scores), EXACT)
         return columns, answer
 
-    def predict(self, data: Data, how: Drawing, batch_size: int, *, warns: bool) -> Prediction:
+    def predict(
+        self, data: Data, how: Drawing, batch_size: int | None, *, warns: bool
+    ) -> Prediction:
         """For every row. If it `warns`, inputs that require a gradient get a warning."""
-        parts, indexes, draws = [], [], how.draws()
-        for given, index in self.reader.to_predict(data, batch_size):
+        found, indexes, draws = Collector(), [], how.draws()
+        size = self.usual_batch() if batch_size is None else batch_size
+        for given, index, expected in self.reader.to_predict(data, size):
             if warns and any(tensor.requires_grad for tensor in named(given).values()):
                 warn(f"The inputs require a gradient, but {NO_GRADIENT}; else detach them.")
             x = given if len(given) else self.reader.stand_in(given)
             columns, information = self._details(x, *self.columns(x, how, draws))
-            parts.append(columns if len(given) else {n: c[:0] for n, c in columns.items()})
+            found.add(columns if len(given) else {n: c[:0] for n, c in columns.items()}, expected)
             indexes.append(index)
         has_index = all(index is not None for index in indexes)
         index = indexes[0].append(indexes[1:]) if has_index else None
-        return Prediction(_joined(parts), self.about(how, information), index)
+        return Prediction(found.finished(), self.about(how, information), index)
+
+    def usual_batch(self) -> int | None:
+        """None lets the reader go by the network's size, if the method adds little to that."""
+        return None if self.posterior.light else BATCH_SIZE
 
     def about(self, how: Drawing = _USUAL, information: Information | None = None) -> About:
         """What a prediction needs beside its columns."""
@@ -231,23 +238,3 @@ class Predictor:
         if shape is not None:
             columns = {name: positions.arranged(c, shape, grid) for name, c in columns.items()}
         return of_rows | columns, information
-
-
-def _joined(parts: list[Columns]) -> Columns:
-    """Along the rows. Where batches differ in their positions, zeros fill the ends."""
-    if len(parts) == 1:
-        return {name: column.contiguous() for name, column in parts[0].items()}
-    whole = {}
-    for name in list(parts[0]):
-        pieces = [part.pop(name) for part in parts]  # Each is freed once it has been joined.
-        shapes = {piece.shape[1:] for piece in pieces}
-        if len(shapes) > 1:
-            largest = [max(sizes) for sizes in zip(*shapes, strict=True)]
-            pieces = [_padded(piece, largest) for piece in pieces]
-        whole[name] = torch.cat(pieces)
-    return whole
-
-
-def _padded(piece: Tensor, shape: list[int]) -> Tensor:
-    lacking = [size - own for size, own in zip(shape, piece.shape[1:], strict=True)]
-    return functional.pad(piece, [end for number in reversed(lacking) for end in (0, number)])

@@ -1,13 +1,14 @@
 """The GPU check fails unless a notebook really computes on the device."""
 
 import nbformat
+import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
 from tests.gpu.__main__ import main
 
 START = """import torch, types
-from rgpr_lab.experiments import environment
-run = types.SimpleNamespace(device=environment.choose_device({!r}))
+from rgpr_lab.experiments import devices
+run = types.SimpleNamespace(device=devices.choose_device({!r}))
 """
 NOTEBOOKS = {
     "there": START.format("auto") + "sum(torch.ones(20).to(run.device))",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from rgpr_lab.data import datasets
-from rgpr_lab.experiments import environment
+from rgpr_lab.experiments import devices
 from rgpr_lab.networks import recipes
 from rgpr_lab.profiles import PROFILES
 
@@ -15,7 +15,7 @@ JOBS = [("mnist", "lenet"), *((d, a) for a in ("resnet18", "densenet121") for d 
 
 def pretrain(profile: str, device_name: str) -> None:
     """Train what is neither committed nor cached, and print each network's accuracy."""
-    device = environment.choose_device(device_name)
+    device = devices.choose_device(device_name)
     for dataset, architecture in JOBS:
         data = datasets.images(dataset, profile)
         recipe = PROFILES[profile].recipe(dataset, architecture)

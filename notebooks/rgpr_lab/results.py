@@ -14,7 +14,7 @@ import torch
 
 import rgpr
 from rgpr_lab import profiles
-from rgpr_lab.experiments import environment, own_files
+from rgpr_lab.experiments import devices, environment, own_files
 from rgpr_lab.experiments.checks import count
 from rgpr_lab.experiments.parameters import require_unchanged
 from rgpr_lab.experiments.results_file import COLUMNS, PLAIN, read, write
@@ -41,7 +41,7 @@ class Run:
         self, notebook: str, out: str, *, profile: str, device: str, seed: int, **parameters: object
     ) -> None:
         self.profile = profiles.named(profile, str(parameters.get("training", "auto")))
-        self.device, self.seed = environment.choose_device(device), count("seed", seed, minimum=0)
+        self.device, self.seed = devices.choose_device(device), count("seed", seed, minimum=0)
         self.path = Path(out).expanduser() / f"{notebook}.csv"
         texts = [value for value in parameters.values() if isinstance(value, str | Path)]
         files = own_files.of_run(notebook, parameters, self.path.parent)

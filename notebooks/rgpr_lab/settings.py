@@ -10,7 +10,7 @@ from typing import Any
 
 from rgpr_lab import profiles
 from rgpr_lab.data import datasets
-from rgpr_lab.experiments import environment, mistakes, parameters
+from rgpr_lab.experiments import devices, environment, mistakes, parameters
 from rgpr_lab.experiments.checks import count, positive
 from rgpr_lab.methods import bases, poster
 from rgpr_lab.networks import given
@@ -57,7 +57,7 @@ def check(notebook: str, values: Mapping[str, Any], *, here: bool) -> None:
         source = profiles.named(profile, training).classifier(dataset, architecture, own)
         bases.chosen(values.get("methods", "all"), source)
     if here:
-        environment.available_device(values.get("device", "auto"))
+        devices.available_device(values.get("device", "auto"))
         for name in (*_FOLDERS, *_FILES):
             if values.get(name) and not Path(values[name]).expanduser().exists():
                 raise ValueError(f"{name} is {values[name]!r}, which does not exist.")

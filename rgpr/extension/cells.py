@@ -17,14 +17,14 @@ _UNSEEN = 2.0  # The most that a column which never varied can give.
 class Cells(Record):
     """Each side of each column has its own unit, so a long tail drowns no other column."""
 
-    scale: Tensor  # (2, columns), for the upper and the lower side.
+    scale: Tensor  # (2, 1, columns), for the upper and the lower side.
     shift: Tensor
     highest: Tensor  # (columns,)
 
     def __call__(self, table: Tensor) -> Tensor:
         """The units by which each cell lies beyond its column's nearer end, (n, columns)."""
-        sides = torch.addcmul(self.shift, table[:, None], self.scale)
-        return sides.amax(dim=1).minimum(self.highest)
+        upper, lower = torch.addcmul(self.shift, table, self.scale).unbind()
+        return upper.maximum(lower).minimum(self.highest)
 
 
 class CellSums:
@@ -47,4 +47,4 @@ class CellSums:
         signs = unit.new_tensor([[1], [-1]])
         # Without a spread, all that is known of another value is that it is new.
         highest = torch.where(self._columns.variance > 0, 3e38, _UNSEEN).to(unit)
-        return Cells(signs / unit, -end / unit - _MARGIN, highest)
+        return Cells((signs / unit)[:, None], (-end / unit - _MARGIN)[:, None], highest)

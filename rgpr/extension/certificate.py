@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rgpr.checks import positive
 from rgpr.extension.detectors import EDGE, Detectors
-from rgpr.intake.data.batches import BATCH_SIZE, Data
+from rgpr.intake.data.batches import Data
 from rgpr.intake.taps.plan import Plan
 from rgpr.likelihoods import Classes
 from rgpr.outputs import class_logits
@@ -27,7 +27,7 @@ def distances(predictor: Predictor, plan: Plan, detectors: Detectors, data: Data
     """Each row's distance at the farthest of its inputs' fences."""
     _require_input(plan, "distance()")
     found = []
-    for x, _ in predictor.reader.to_predict(data, BATCH_SIZE):
+    for x, *_ in predictor.reader.to_predict(data, None):
         each = []
         for tap, h in plan.at_inputs(x, EXACT):
             fence, summary = detectors.fences[tap.name], h.summary()

@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from rgpr.intake.data.inputs import Example, Inputs, Rows, named, replaced, shapes_of, split
+from rgpr.intake.data.inputs import Example, Inputs, Rows, replaced, row_size, shapes_of, split
 from rgpr.intake.taps.plan import Plan
 from rgpr.likelihoods import Numbers
 from rgpr.predictor import Predictor
@@ -81,7 +81,7 @@ class Originals:
             if shapes_of(x) != shapes_of(self._kept.x):
                 return
             rows = joined([self._kept, rows])
-        size = sum(tensor[0].numel() for tensor in named(x).values())
+        size = row_size(x)
         self._kept = rows[rows.keys.argsort()[: min(max(_NUMBERS // size, _KEPT[0]), _KEPT[1])]]
 
     def _copies(self, rows: _Kept) -> Iterator[Example]:

@@ -28,6 +28,7 @@ from rgpr.torch_settings import shielded
 
 Scores: TypeAlias = dict[str, dict[str, float]]
 _NEIGHBOUR = 10  # kNN's k
+_SEARCHED = 5000  # Of more rows, kNN searches a sample.
 _JUDGED = 20  # A class needs so many test rows to be named as the worst.
 _OF_PROBS = {
     "accuracy": metrics.accuracy,
@@ -53,6 +54,7 @@ def evaluate(
             detection of outliers is scored. Of outputs at many positions, a sample counts.
         outliers: Sets of inputs that it should find novel, by name.
         train: The rows among which kNN looks for neighbours. By default the other test rows.
+            Of more than 5,000 it takes a sample.
         level: Of the sets or intervals of a calibrated model.
 
     Returns:
@@ -76,7 +78,7 @@ def evaluate(
     predictor = model.ready("evaluate()")
     with shielded():
         runner = _Runner(predictor)
-        inliers = runner.both(predictor.reader.rows(test, "Evaluating"))
+        inliers = runner.both(runner.rows(test, "optional"))
         table = _on_inliers(predictor, inliers, level)
         if outliers:
             detection = _on_outliers(runner, inliers, outliers, train)
@@ -96,6 +98,9 @@ class _Runner:
     def __init__(self, predictor: Predictor) -> None:
         self.predictor, self._reader = predictor, predictor.reader
         self._heads: list[Site | None] = []
+
+    def rows(self, data: Data, targets: str) -> Iterable[Rows]:
+        return self._reader.rows(data, "Evaluating", targets, self.predictor.usual_batch())
 
     def both(self, examples: Iterable[Rows]) -> _Both:
         found, plain = [], []
@@ -198,14 +203,19 @@ def _worst_classes(found: Prediction, y: Tensor, level: float) -> dict[str, tupl
 def _on_outliers(
     runner: _Runner, inliers: _Both, outliers: Mapping[str, Data], train: Data
 ) -> Evaluation:
-    likelihood, reader = runner.predictor.likelihood, runner.predictor.reader
+    likelihood = runner.predictor.likelihood
     bank = None if inliers.plain is None else inliers.plain.features
     if bank is not None and train is not None:
-        bank = torch.cat([runner.plain(x).features for x in reader.inputs(train, "Evaluating")])  # type: ignore[misc]
-    usual, scores = _novelties(likelihood, inliers, bank, in_bank=train is None), {}
+        bank = torch.cat([runner.plain(x).features for x, _ in runner.rows(train, "ignored")])  # type: ignore[misc]
+    in_bank = torch.tensor(False)
+    if bank is not None:
+        order = torch.randperm(len(bank), generator=torch.Generator().manual_seed(0))
+        bank = bank[order < _SEARCHED]
+        in_bank = order < _SEARCHED if train is None else in_bank
+    usual, scores = _novelties(likelihood, inliers, bank, in_bank), {}
     for name, data in outliers.items():
-        seen = runner.both(reader.rows(data, "Evaluating", "ignored"))
-        found = _novelties(likelihood, seen, bank, in_bank=False)
+        seen = runner.both(runner.rows(data, "ignored"))
+        found = _novelties(likelihood, seen, bank, torch.tensor(False))
         for title, score in {"AUROC": metrics.auroc, "FPR@95": metrics.fpr95}.items():
             scores[f"{title}, {name}"] = {m: score(-usual[m], -found[m]) for m in found}
     notes = [
@@ -218,7 +228,7 @@ def _on_outliers(
 
 
 def _novelties(
-    likelihood: Likelihood, both: _Both, bank: Tensor | None, *, in_bank: bool
+    likelihood: Likelihood, both: _Both, bank: Tensor | None, in_bank: Tensor
 ) -> dict[str, Tensor]:
     """Each method's score. A row that is `in_bank` is not its own neighbour."""
     found, plain = {"model": both.prediction.novelty}, both.plain
@@ -229,9 +239,11 @@ def _novelties(
         found["softmax"] = likelihood.doubt({"probs": logits.softmax(dim=1)})
         found["energy"] = -logits.logsumexp(dim=1)
     if plain is not None and plain.features is not None and bank is not None and len(bank) > 1:
-        k = min(_NEIGHBOUR, len(bank) - 1) + in_bank
-        nearest = [(rows @ bank.T).topk(k).values[:, -1] for rows in plain.features.split(256)]
-        found["kNN"] = -torch.cat(nearest)
+        k = min(_NEIGHBOUR, len(bank) - 1)
+        nearest = torch.cat(
+            [(rows @ bank.T).topk(k + 1).values for rows in plain.features.split(256)]
+        )
+        found["kNN"] = -nearest[:, k].where(in_bank, nearest[:, k - 1])
     return found
 
 

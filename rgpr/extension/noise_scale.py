@@ -16,6 +16,7 @@ from rgpr.sums.sample import RowSample
 
 _ROWS, _ERRORS = 2048, 2**22  # So many training rows are kept, with so many errors in all.
 _WIDEST = 512  # features
+_TRIED = 32  # So many of the outputs choose the ridge and the power for all.
 _RIDGES = [10 ** (step / 2) for step in range(8, -7, -1)]  # for each row
 _NARROWEST = 0.4  # With this share of the mean root, a row still gets a sixth of the usual noise.
 _POWER, _DOUBT = 1.5, 0.4  # A prior on the power of the root: 2 trusts it fully, and 0 not at all.
@@ -60,7 +61,7 @@ class NoiseSums:
         ordered = (1 + left_out).sort(dim=0).values.clamp(min=_NARROWEST)
         lowest, highest = (ordered[round(p * (len(ordered) - 1))].clone() for p in (0.02, 0.98))
         expected = (1 + left_out[-len(errors[-1]) :]).clamp(lowest, highest)
-        power = _power(expected, errors[-1])
+        power = _power(thinned(expected, _TRIED), thinned(errors[-1], _TRIED))
         return NoiseScale(centre + mean, weights / spread[:, None], lowest, highest, power)
 
     def _rows(self, seen: Pass) -> Tensor:
@@ -79,15 +80,17 @@ def _ridge(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """The weights that best predict rows which are left out one by one, and those predictions."""
     values, vectors = eigen(x.T @ x)
     x = x @ vectors
-    products, squares = x.T @ y, x.square()
-    least, weights, left_out = torch.inf, torch.zeros_like(products), torch.zeros_like(y)
-    for ridge in _RIDGES:
+    squares = x.square()
+
+    def solved(y: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
         inverse = 1 / (values + ridge * len(x))[:, None]
-        errors = (y - x @ (inverse * products)) / (1 - 1 / len(x) - squares @ inverse)
-        loss = errors.square().sum().item()
-        if loss < least:
-            least, weights, left_out = loss, inverse * products, y - errors
-    return vectors @ weights, left_out
+        weights = inverse * (x.T @ y)
+        return weights, (y - x @ weights) / (1 - 1 / len(x) - squares @ inverse)
+
+    some = thinned(y, _TRIED)
+    best = min(_RIDGES, key=lambda ridge: solved(some, ridge)[1].square().sum().item())
+    weights, errors = solved(y, best)
+    return vectors @ weights, y - errors
 
 
 def _power(roots: Tensor, errors: Tensor) -> float:

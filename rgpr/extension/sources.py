@@ -49,9 +49,10 @@ class Sources:
         self._held_share = _HELD_OUT if train is None else 1.0
         self._train = first = None
         if train is not None:
-            examples = plain.reader.rows(train, "Fitting", other_names=[names.of_data(validation)])
+            listed = [names.of_data(validation)]
+            examples = plain.reader.rows(train, "Fitting", batch_size=None, other_names=listed)
             first, self._train = peeked(examples)
-        examples = plain.reader.rows(loaders.unshuffled(validation), "Fitting")
+        examples = plain.reader.rows(loaders.unshuffled(validation), "Fitting", batch_size=None)
         start: list[Rows] = []
         for x, y in examples:  # They are copied, since a generator may fill the same tensors again.
             start.append((mapped(x, Tensor.clone), mapped(y, Tensor.clone)))

@@ -108,9 +108,8 @@ class Views(Record):
             reason = reason + column * (reason == views.shape[1] - 1)
         if self.edges is None:
             return {"reason": reason}
-        watched = torch.column_stack([novelty, by_tap, *tables])
-        bins = torch.searchsorted(self.edges, watched.T.contiguous(), out_int32=True)
-        return {"reason": reason, "bins": bins.T.to(torch.uint8)}
+        above = torch.column_stack([novelty, by_tap, *tables]) > self.edges
+        return {"reason": reason, "bins": above.view(torch.uint8).sum(dim=0, dtype=torch.uint8)}
 
     def names(self, taps: list[str]) -> Names:
         """Of the reasons and of the drift's monitors."""
@@ -136,7 +135,7 @@ def _together(tap: str) -> str:
 
 
 def _edges(watched: Tensor) -> Tensor:
-    """For the tuning rows' novelty, taps and columns, (n, values): (values, edges).
+    """For the tuning rows' novelty, taps and columns, (n, values): (edges, 1, values).
 
     The novelty's edges lie about where the strangest of so many rows does, and beyond.
     """
@@ -145,7 +144,7 @@ def _edges(watched: Tensor) -> Tensor:
     # Many rows may have an edge's own value, and rounding must not decide their side.
     edges += 1e-4 * (edges[:, -1:] - edges[:, :1]) + 1e-5 * edges.abs()
     edges[0] = math.log(len(watched)) + torch.tensor([0.0] + [2.0] * (EDGES - 1))
-    return edges
+    return edges.T[:, None].contiguous()
 
 
 def _quantiles(values: Tensor, shares: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ def write(path: str | os.PathLike[str], model: Predictor, data: Data, level: flo
     dtypes = [place_of(network).dtype for network in model.networks]
     if torch.bfloat16 in dtypes:
         raise TypeError("ONNX Runtime cannot run a bfloat16 network: fit on network.float().")
-    x, _ = next(model.reader.to_predict(data, 3))
+    x, *_ = next(model.reader.to_predict(data, 3))
     if not len(x):
         raise ValueError("export() needs at least one row of inputs in x.")
     calibration = model.about().calibration

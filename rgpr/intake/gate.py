@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from rgpr.checks import OVERFLOW
 from rgpr.intake import meeting
 from rgpr.intake.data import arrays, inputs, names
+from rgpr.intake.data.batches import BATCH_SIZE
 from rgpr.intake.data.binding import Binder
 from rgpr.intake.data.inputs import FIRST, Inputs, Nested
 from rgpr.intake.data.schema import Schema
@@ -26,7 +27,10 @@ from rgpr.likelihoods import Likelihood
 from rgpr.precision import CPU, Place, surely_finite
 from rgpr.torch_settings import rounds_products
 
-_OUTPUTS_AT_ONCE = 2**22
+_OUTPUTS_AT_ONCE = 2**20  # of a network with positions
+# A batch is fastest if its activations fit into the processor's cache. Tiny ones are all overhead.
+_NUMBERS_AT_ONCE, _MOST_ROWS = 2**21, 8192
+_PER_OUTPUT = 16  # rgpr's own work on an output takes as much room as so many activations.
 
 
 class Gate(Binder):
@@ -65,7 +69,9 @@ class Gate(Binder):
         place = Place(torch.float32, device)
         return place.widened() if dtype == torch.float64 or rounds_products() else place
 
-    def admit(self, x: Inputs, batch_size: int, listed: Sequence[list[str] | None] = ()) -> int:
+    def admit(
+        self, x: Inputs, batch_size: int | None, listed: Sequence[list[str] | None] = ()
+    ) -> int:
         """Check the shapes, and return how many rows to run at once. `listed` are class names."""
         if isinstance(x, Nested) and not self.networks:
             raise TypeError(
@@ -78,6 +84,8 @@ class Gate(Binder):
             self._require_possible(x, shapes)
         if self.schema.one_row:
             return 1
+        if batch_size is None:
+            batch_size = self._best_batch(x) if len(x) > BATCH_SIZE else BATCH_SIZE
         if not self.schema.rows_compared and min(len(x), batch_size) > 1:
             rows = self.checked(x[: min(batch_size, 8)], offset=0)
             for network in self.networks:
@@ -127,6 +135,12 @@ class Gate(Binder):
                         f"The network's {name} holds NaN or inf: load or train it again."
                     )
 
+    def _best_batch(self, x: Inputs) -> int:
+        if not self.schema.growth:
+            return BATCH_SIZE
+        numbers = self.schema.growth * inputs.row_size(x) + _PER_OUTPUT * self.schema.outputs
+        return min(max(int(_NUMBERS_AT_ONCE / numbers), BATCH_SIZE), _MOST_ROWS)
+
     def _meet(self, x: Inputs, listed: Sequence[list[str] | None]) -> None:
         facts = meeting.call_facts(x)
         for network in self.networks:
@@ -135,7 +149,7 @@ class Gate(Binder):
             meeting.require_repeatable(traced, allow_dropout=self.allow_dropout)
             if network is self.networks[0]:
                 self.traced = traced
-                facts |= found
+                facts |= found | {"growth": traced.numbers_for_a_row() / inputs.row_size(x)}
             if found["outputs"] != facts["outputs"]:
                 raise ValueError(
                     f"The networks have {facts['outputs']} and {found['outputs']} outputs: they "

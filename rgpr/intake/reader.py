@@ -1,6 +1,6 @@
 """The one way to read data: whatever the user passes becomes checked batches of tensors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -40,15 +40,18 @@ class Reader(Gate):
         data: Data,
         label: str,
         targets: str = "optional",
-        batch_size: int = BATCH_SIZE,
+        batch_size: int | None = BATCH_SIZE,
         shuffle: torch.Generator | None = None,
         other_names: Sequence[list[str] | None] = (),
     ) -> Iterator[Rows]:
-        """Batches whose `targets` are "required", "optional" or "ignored"."""
+        """Batches whose `targets` are "required", "optional" or "ignored".
+
+        Without a `batch_size`, arrays are cut into the pieces that suit the network best.
+        """
         wanted = targets == "required" or (targets == "optional" and bool(self.likelihood.NAME))
         listed = names.of_data(data) if wanted and self.likelihood.class_count(1) else None
         paired = wanted and (targets == "required" or isinstance(data, tuple))
-        whole, source = self._source(data, paired, batch_size, shuffle, label)
+        source, _ = self._source(data, paired, batch_size, shuffle, label)
         first_rows, labelled = FirstRows(), set()
         done = kept = 0
         for batch in source:
@@ -67,7 +70,7 @@ class Reader(Gate):
             labelled.add(y is not None)
             if len(labelled) > 1:
                 raise ValueError("Only some batches have targets: give them to all, or to none.")
-            for start, rows in _spans(len(x), size, shuffle if whole else None, label):
+            for start, rows in _spans(len(x), size, shuffle if batch is data else None, label):
                 piece = self.checked(x[rows], done + start)
                 if self.schema.probe is None and self.networks:
                     self.note(probe=first_rows.probe(piece))
@@ -81,22 +84,26 @@ class Reader(Gate):
         if not kept:
             raise ValueError(f"Every label is {self.schema.ignore_index}: pass rows that count.")
 
-    def to_predict(self, data: Data, batch_size: int) -> Iterator[tuple[Inputs, Any]]:
-        """Every row in order, with the index of any DataFrame. Empty data give one empty batch."""
+    def to_predict(self, data: Data, batch_size: int | None) -> Iterator[tuple[Inputs, Any, int]]:
+        """Every row in order. Empty data give one empty batch.
+
+        With each batch come the index of any DataFrame, and about how many rows are left.
+        """
         if isinstance(data, DataLoader):
             data = loaders.in_order(data)
+        source, total = self._source(data, False, batch_size, None, "Predicting")
         done, last = 0, None
-        for batch in self._source(data, False, batch_size, None, "Predicting")[1]:
+        for number, batch in enumerate(source):
             x, _ = self.bind(batch, with_targets=False, learning=False)
-            index = arrays.index_of(batch)
-            last = x, index
+            index, left = arrays.index_of(batch), len(x) * max(total - number, 1)
+            last = x, index, 0
             size = self.admit(x, batch_size) if len(x) else 1
             if 0 < len(x) <= size:
-                yield self.checked(x, done), index
+                yield self.checked(x, done), index, left
             else:
                 for start, rows in _spans(len(x), size, None, "Predicting"):
                     own = None if index is None else index[rows]
-                    yield self.checked(x[rows], done + start), own
+                    yield self.checked(x[rows], done + start), own, left - start
             done += len(x)
         if last is None:
             raise batches.no_rows(data)
@@ -113,14 +120,19 @@ class Reader(Gate):
         return self.cast(ones)
 
     def _source(
-        self, data: Data, paired: bool, size: int, shuffle: torch.Generator | None, label: str
-    ) -> tuple[bool, Any]:
-        """Whether the data are one batch, and their batches."""
-        if not isinstance(size, int) or size < 1:
+        self,
+        data: Data,
+        paired: bool,
+        size: int | None,
+        shuffle: torch.Generator | None,
+        label: str,
+    ) -> tuple[Iterable[Any], int]:
+        """The data's batches, and their number or 0."""
+        if size is not None and (not isinstance(size, int) or size < 1):
             raise ValueError(f"batch_size must be a positive integer, not {size!r}")
         if batches.is_one_batch(data, self, with_targets=paired):
-            return True, [data]
-        return False, batches.batches_in(data, self, size, shuffle, label)
+            return [data], 1
+        return batches.batches_in(data, self, size or BATCH_SIZE, shuffle, label)
 
     def _targets(self, given: Any, listed: list[str] | None, offset: int) -> Tensor:
         """As the likelihood has them. Labels are numbered as the logits are."""

@@ -135,7 +135,11 @@ class _WaitingRoom:
         self.waiting.append((batch, functional.pad(each, (0, 1), value=1.0).amax(dim=1)))
 
     def released(self, most_wild: int) -> Iterator[Candidates]:
-        ordered = sorted(distance for _, each in self.waiting for distance in each.tolist())
+        distances = torch.cat(
+            [torch.tensor([self._edge], dtype=torch.float64), *(each for _, each in self.waiting)]
+        )
+        near = distances <= _GAP * self._edge
+        self._edge, ordered = distances[near].max().item(), sorted(distances[~near].tolist())
         for place, distance in enumerate(ordered):
             if distance > _GAP * self._edge and len(ordered) - place <= most_wild:
                 break
@@ -145,9 +149,9 @@ class _WaitingRoom:
             far = distances > self._edge
             for each in mapped(batch.chosen(far), Tensor.clone):
                 self.waiting.append((each, distances[far]))
-            for near in batch.chosen(~far):
-                self.labels.update(near.labels())
-                yield near
+            for each in batch.chosen(~far):
+                self.labels.update(each.labels())
+                yield each
 
 
 def _first(batches: Iterator[Candidates]) -> list[Candidates]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rgpr.likelihoods.likelihood import Columns, Likelihood
 from rgpr.outputs import Outputs
-from rgpr.sums.errors import ErrorSums
+from rgpr.sums.errors import error_size
 
 _SHARES = torch.logspace(-1, 0, 101, dtype=torch.float64, device="cpu")  # of the errors' size
 
@@ -97,14 +97,20 @@ class Numbers(Likelihood):
         return type(self)(0.1 * mean.std(dim=0, correction=0).clamp(min=1e-15))
 
     def likeliest(self, mean: Tensor, variance: Tensor, targets: Tensor) -> Self:
-        """It is the root mean square error if there is no variance, and at least a tenth."""
-        size, _ = ErrorSums().add(mean, targets).sizes()
+        """It is the root mean square error if there is no variance, and at least a tenth.
+
+        The rows must not be wild.
+        """
         squares = (targets - mean).square()
-        losses = []
-        for share in _SHARES:
-            total = variance + (share * size).square()
-            losses.append((squares / total + total.log()).mean(dim=0))
-        return type(self)(size * _SHARES[torch.stack(losses).argmin(dim=0)])
+        size = error_size(squares.mean(dim=0).sqrt(), targets.square().mean(dim=0).sqrt())
+        low, high = torch.zeros_like(size).long(), torch.full_like(size, len(_SHARES) - 1).long()
+        while (low < high).any():  # Each output bisects for the place where its loss stops falling.
+            middle = (low + high) // 2
+            between = (size * _SHARES[middle]).square() * _SHARES[1] / _SHARES[0]
+            total = variance + between
+            falls = (squares / total).sub_(1).div_(total).sum(dim=0) > 0
+            low, high = (middle + 1).minimum(high).where(falls, low), high.where(falls, middle)
+        return type(self)(size * _SHARES[low])
 
     def slight(self, variance: Tensor) -> float:
         return 0.01 * (variance + self.noise_variance).mean().item()

@@ -15,9 +15,8 @@ class ErrorSums:
 
     def __init__(self) -> None:
         self._errors, self._targets = Moments(), Moments()
-        self._waiting: list[
-            Tensor
-        ] = []  # Predictions and errors that may be wild, (2, n, outputs).
+        # Predictions and errors that may be wild, (2, n, outputs).
+        self._waiting: list[Tensor] = []
 
     def add(self, mean: Tensor, targets: Tensor) -> Self:
         """Take in one batch."""
@@ -31,14 +30,18 @@ class ErrorSums:
         return self
 
     def sizes(self) -> tuple[Tensor, Tensor]:
-        """At the end: the root mean square error, never quite zero, and the targets' spread."""
+        """At the end: the root mean square error, and the targets' spread."""
         mean, errors = self._waiting.pop()
         limit = wild.ceiling(errors.abs(), rows=self._errors.rows + len(errors))
         self._count(mean, errors.clamp(-limit, limit))
-        size = self._errors.mean.hypot(self._errors.variance.sqrt())
-        least = 1e-6 * self._targets.mean.hypot(self._targets.variance.sqrt())
-        return size.maximum(least.where(least > 0, 1e-12)), self._targets.spread
+        errors, targets = (m.mean.hypot(m.variance.sqrt()) for m in (self._errors, self._targets))
+        return error_size(errors, targets), self._targets.spread
 
     def _count(self, mean: Tensor, errors: Tensor) -> None:
         self._errors.add(errors)
         self._targets.add(mean + errors)
+
+
+def error_size(errors: Tensor, targets: Tensor) -> Tensor:
+    """From the root mean squares of both. It is never quite zero."""
+    return errors.maximum((1e-6 * targets).where(targets > 0, 1e-12))

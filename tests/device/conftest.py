@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from rgpr import precision
-from rgpr_lab.experiments import environment
+from rgpr_lab.experiments import devices
 from tests.device import simulated
 
 REAL = os.environ.get("RGPR_DEVICE")
-DEVICE = environment.choose_device(REAL) if REAL else simulated.install()
+DEVICE = devices.choose_device(REAL) if REAL else simulated.install()
 
 
 @pytest.fixture(params=[REAL] if REAL else ["simulated", "simulated without float64"])

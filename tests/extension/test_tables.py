@@ -158,7 +158,7 @@ def test_columns_and_classes_go_by_name_in_the_frame_the_file_and_the_figures(tm
 
 
 def test_repeats_that_differ_by_rounding_do_not_set_the_scale():
-    _, network, x, y = fitted()
+    _, network, x, _ = fitted()
     idle = x[:2].repeat(500, 1) * (1 + 1e-6 * torch.randn(1000, 18))
     once, often = (
         rgpr.fit(network, x[2:2000], torch.cat([x[2000:2600], idle[:copies]])).predict(x[3000:4000])

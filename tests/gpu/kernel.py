@@ -9,7 +9,7 @@ def _watch_the_device():
     import torch
     from IPython import get_ipython
 
-    from rgpr_lab.experiments import environment
+    from rgpr_lab.experiments import devices
 
     def work():
         """How many tensors have been made on a GPU, or None if it does not count them."""
@@ -21,8 +21,8 @@ def _watch_the_device():
         from tests.device import simulated
 
         device = simulated.install()
-        available = environment.available_device
-        environment.available_device = lambda name: device if name == "auto" else available(name)
+        available = devices.available_device
+        devices.available_device = lambda name: device if name == "auto" else available(name)
 
         def work():
             return simulated.COUNTS["kernels"]

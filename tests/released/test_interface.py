@@ -9,6 +9,7 @@ import pytest
 from tests.released import interface
 
 NEW_DEFAULTS = {"keep": "0.95", "lr": "None"}  # each has its upgrade step in CHANGELOG.md
+NEW_IN_PREDICT = {"batch_size": "None"}  # which gives the same numbers
 NEW_IN_FIT = {"train": "None", "validation": "None", "likelihood": "'auto'"}
 RELEASES = sorted(Path(__file__).parent.glob("*.json"))
 
@@ -24,6 +25,7 @@ def test_every_released_call_still_binds_in_the_same_way(released):
         assert name in now
         if before is not None:
             changed = NEW_IN_FIT if name == "rgpr.fit" else NEW_DEFAULTS
+            changed = NEW_IN_PREDICT if name.endswith(".predict") else changed
             before = [[key, kind, changed.get(key, default)] for key, kind, default in before]
             positional = [p for p in before if p[1] != "KEYWORD_ONLY"]
             assert now[name][: len(positional)] == positional, name

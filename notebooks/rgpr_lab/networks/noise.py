@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from rgpr_lab.experiments.environment import sent
+from rgpr_lab.experiments.devices import sent
 
 _STEPS = 1024  # a keep probability is rounded to a multiple of one over this
 

@@ -18,8 +18,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgpr_lab.data.datasets import Pair, Splits
-from rgpr_lab.experiments import environment
-from rgpr_lab.experiments.environment import sent
+from rgpr_lab.experiments import devices, environment
+from rgpr_lab.experiments.devices import sent
 from rgpr_lab.experiments.files import write_atomically
 from rgpr_lab.networks import architectures, noise, training
 from rgpr_lab.networks.weights import digest
@@ -212,7 +212,7 @@ def _train(recipe: Recipe, data: Splits, device: torch.device, path: Path) -> No
     rows = len(data.train[0])
     per_epoch = rows // recipe.batch_size + (rows % recipe.batch_size > 1)
     steps = iter(range(start * per_epoch, recipe.epochs * per_epoch))
-    mixed = recipe.bfloat16 and environment.has_fast_bfloat16(device)
+    mixed = recipe.bfloat16 and devices.has_fast_bfloat16(device)
 
     def loss(x: Tensor, y: Tensor) -> Tensor:
         optimizer.param_groups[0]["lr"] = recipe.rate(next(steps) / (recipe.epochs * per_epoch))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-import rgpr
 from rgpr_lab.experiments.checks import positive
 from rgpr_lab.runner.notebooks import catalogue
 
@@ -49,7 +49,7 @@ def _require_extra() -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="rgpr", description="Run the rgpr notebooks.")
-    parser.add_argument("--version", action="version", version=rgpr.__version__)
+    parser.add_argument("--version", action="version", version=version("rgpr"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     _, run, sweep, report, copy, keep, pretrain = parsers = [
         commands.add_parser(name, help=text, description=text, allow_abbrev=False)

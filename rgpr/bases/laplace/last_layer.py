@@ -101,6 +101,10 @@ class LastLayer(OverWeights):
     bias: Tensor | None = None
     shared: bool = False  # All classes share one variance, which keeps the network's labels.
 
+    @property
+    def light(self) -> bool:  # type: ignore[override]
+        return not isinstance(self.curvature, Full)
+
     def for_noise(self, noise: Tensor) -> Self:
         if self.noise is None:
             return self

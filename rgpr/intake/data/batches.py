@@ -49,16 +49,20 @@ def is_one_batch(data: Data, binder: Binder, *, with_targets: bool) -> bool:
 
 def batches_in(
     data: Data, binder: Binder, size: int, shuffle: torch.Generator | None, label: str
-) -> Iterator[Any]:
-    """Of data that are not one batch. Only a data set's have this `size`, and are shuffled."""
+) -> tuple[Iterator[Any], int]:
+    """Of data that are not one batch, and their number or 0.
+
+    Only a data set's have this `size`, and are shuffled.
+    """
     is_text = isinstance(data, str | bytes | os.PathLike)
     if not is_text and datasets.gives_examples(data, binder.schema):
-        total = math.ceil(len(data) / size) if isinstance(data, Sized) else None
-        return counted(datasets.collected(data, size, shuffle), total, label)
+        total = math.ceil(len(data) / size) if isinstance(data, Sized) else 0
+        return counted(datasets.collected(data, size, shuffle), total or None, label), total
     if is_text or not isinstance(data, Iterable):
         raise TypeError(f"Data must be {FORMS}, not {type(data).__name__}.")
     sized = isinstance(data.dataset if isinstance(data, DataLoader) else data, Sized)
-    return counted(_as_the_caller(data), len(data) if sized else None, label)  # type: ignore[arg-type]
+    total = len(data) if sized else 0  # type: ignore[arg-type]
+    return counted(_as_the_caller(data), total or None, label), total
 
 
 def _as_the_caller(batches: Iterable[Any]) -> Iterator[Any]:

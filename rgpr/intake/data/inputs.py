@@ -1,5 +1,6 @@
 """A batch of inputs: one tensor, or several, each with its place in the network's call."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -53,6 +54,11 @@ def named(x: Inputs) -> dict[str, Tensor]:
 def shapes_of(x: Inputs) -> dict[str, list[int]]:
     """The shape of one row of each tensor."""
     return {name: list(tensor.shape[1:]) for name, tensor in named(x).items()}
+
+
+def row_size(x: Inputs) -> int:
+    """How many numbers one row has, and at least 1."""
+    return max(1, sum(map(math.prod, shapes_of(x).values())))
 
 
 def row_count(x: Inputs) -> int:

@@ -16,6 +16,7 @@ class Schema(Record):
     whole_dict: bool = False  # The network gets a dict as one argument.
     one_row: bool = False  # The network takes only one row at a time.
     rows_compared: bool = False  # A row's outputs were found not to depend on its batch.
+    growth: float = 0.0  # The network makes so many numbers for each one in its inputs, if known.
     probe: Inputs | None = None  # Inputs that are no one's, by which `load` knows the network.
 
     outputs: int = 0  # So many has one row, or one position.

@@ -1,5 +1,6 @@
 """What one recorded forward pass shows of a network's structure."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -36,6 +37,10 @@ class Trace:
     def input_steps(self) -> dict[str, Step]:
         """By the inputs' names."""
         return {min(step.inputs): step for step in self.steps if step.operation == "input"}
+
+    def numbers_for_a_row(self) -> float:
+        """In the results of all steps together."""
+        return sum(math.prod(step.shape) for step in self.steps) / len(self.outputs)
 
     def ending(self) -> list[str]:
         """The operations on activations after the last one with weights."""
