@@ -135,9 +135,8 @@ class _WaitingRoom:
         self.waiting.append((batch, functional.pad(each, (0, 1), value=1.0).amax(dim=1)))
 
     def released(self, most_wild: int) -> Iterator[Candidates]:
-        distances = torch.cat(
-            [torch.tensor([self._edge], dtype=torch.float64), *(each for _, each in self.waiting)]
-        )
+        edge = torch.tensor([self._edge], dtype=torch.float64)
+        distances = torch.cat([edge, *(each for _, each in self.waiting)])
         near = distances <= _GAP * self._edge
         self._edge, ordered = distances[near].max().item(), sorted(distances[~near].tolist())
         for place, distance in enumerate(ordered):

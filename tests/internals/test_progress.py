@@ -69,7 +69,7 @@ def test_there_is_no_bar_in_a_pipe_in_a_short_call_or_if_it_is_turned_off(way, m
 def test_in_jupyter_the_bar_is_a_widget():
     code = """import torch, rgpr
 rgpr.progress.DELAY = 0
-_ = rgpr.PointEstimate(torch.nn.Linear(2, 2)).predict(torch.ones(300, 2))"""
+_ = rgpr.PointEstimate(torch.nn.Linear(2, 2)).predict(torch.ones(300, 2), batch_size=128)"""
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
     (output,) = nbclient.execute(notebook).cells[0].outputs
     assert "application/vnd.jupyter.widget-view+json" in output.data

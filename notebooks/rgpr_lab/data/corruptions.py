@@ -107,6 +107,9 @@ KINDS: dict[str, Callable[[Tensor, int], Tensor]] = {
     "pixelate": lambda x, s: _through_pillow(x, partial(_pixelated, 1 - 0.08 * s)),
     "jpeg_compression": lambda x, s: _through_pillow(x, partial(_compressed, 90 - 10 * s)),
 }
+# These resemble none of the damage on which `rgpr.fit` rehearses.
+UNREHEARSED = [name for name in KINDS if name.endswith("_blur")]
+UNREHEARSED += ["saturate", "elastic_transform", "pixelate", "jpeg_compression"]
 
 
 def source(data: Splits) -> str:
