@@ -1,7 +1,6 @@
 """Radial taps: the cubic spline kernel on each tap's distance, starting at the edge of the data."""
 
 import math
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Self
 
@@ -16,14 +15,15 @@ from rgpr.extension.scales import Combination, Scales
 from rgpr.extension.views import Views
 from rgpr.formula import Names, Scores
 from rgpr.intake.data.batches import Data
-from rgpr.intake.data.inputs import Inputs
 from rgpr.intake.passes import Pass
 from rgpr.intake.taps.activations import Activations
 from rgpr.intake.taps.plan import Tap
 from rgpr.likelihoods import Columns, Likelihood
 from rgpr.predictor import Predictor
-from rgpr.residual.tunable import Goal, Measured, Tunable, Variance
+from rgpr.residual.tunable import Goal, Measured, Training, Tunable, Variance
 from rgpr.sums.rare import distinct
+
+_MOST_CELLS = 2**21  # Of a larger table, a sample of the training rows sets the first scale.
 
 
 class Radial(Tunable):
@@ -71,11 +71,14 @@ class Radial(Tunable):
         return replace(self, near_variance=values[0])
 
     def started(
-        self, base: Predictor, training: Callable[[], Iterable[Inputs]], variance: Variance | None
+        self, base: Predictor, training: Training, rows: int, variance: Variance | None
     ) -> Self:
         """On a scale that tuning will correct, since training rows look too familiar."""
-        rows = Measured.of(base.changed(residual=self), ((x, None) for x in training()))
-        found = self.tuned_to(rows, None, None)
+        columns = sum(map(len, self.views.columns.values()))
+        stride = 1 + rows * columns // _MOST_CELLS
+        sample = ((x[::stride], None) for x in training())
+        measured = Measured.of(base.changed(residual=self), sample)
+        found = self.tuned_to(measured, None, None)
         return found if variance is None else found.with_variance(variance)
 
     def objective(self, likelihood: Likelihood, asked: str | None, with_more: bool) -> str:

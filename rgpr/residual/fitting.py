@@ -45,10 +45,11 @@ def fitted(
     residual = sums.finished()
     for tensor in tensors_of(residual):
         reader.finite(tensor)
-    started = residual.started(
-        base, lambda: ordinary(reader.inputs(data), TrainingRows()), variance
-    )
-    return started, rows
+
+    def training() -> Iterator[Inputs]:
+        return ordinary(reader.inputs(data), TrainingRows())
+
+    return residual.started(base, training, rows.distinct(), variance), rows
 
 
 def require_one_position(predictor: Predictor, action: str) -> None:

@@ -1,6 +1,5 @@
 """Eq. 8 of the paper: v(x) = Σₗ σₗ²·k(hₗ, hₗ), where hₗ is what the network has at tap l."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Self
 
@@ -9,7 +8,6 @@ from torch import Tensor
 
 from rgpr.formula import Scores
 from rgpr.intake.data.batches import Data
-from rgpr.intake.data.inputs import Inputs
 from rgpr.intake.passes import Pass
 from rgpr.intake.taps.activations import Activations
 from rgpr.intake.taps.plan import Plan, Tap
@@ -18,7 +16,7 @@ from rgpr.predictor import Predictor
 from rgpr.residual import tuning
 from rgpr.residual.space_sums import SPACES
 from rgpr.residual.spaces import Space
-from rgpr.residual.tunable import Goal, Tunable, Variance
+from rgpr.residual.tunable import Goal, Training, Tunable, Variance
 
 
 class KernelSum(Tunable):
@@ -58,7 +56,7 @@ class KernelSum(Tunable):
         return replace(self, variances=dict(zip(names, values, strict=True)))
 
     def started(
-        self, base: Predictor, training: Callable[[], Iterable[Inputs]], variance: Variance | None
+        self, base: Predictor, training: Training, rows: int, variance: Variance | None
     ) -> Self:
         if variance is not None:
             return self.with_variance(variance)

@@ -18,6 +18,7 @@ from rgpr.outputs import Outputs
 from rgpr.precision import EXACT, surely_finite
 from rgpr.predictor import Drawing, Predictor
 
+Training: TypeAlias = Callable[[], Iterable[Inputs]]  # It reads the training data again.
 Variance: TypeAlias = float | list[float]
 
 
@@ -89,9 +90,9 @@ class Tunable(Residual):
 
     @abstractmethod
     def started(
-        self, base: Predictor, training: Callable[[], Iterable[Inputs]], variance: Variance | None
+        self, base: Predictor, training: Training, rows: int, variance: Variance | None
     ) -> Self:
-        """Ready to predict: with this σ², or else with a small one. It may read the data again."""
+        """Ready to predict: with this σ², or else with a small one. The data had so many rows."""
 
     @abstractmethod
     def objective(self, likelihood: Likelihood, asked: str | None, with_more: bool) -> str:
