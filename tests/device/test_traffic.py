@@ -52,18 +52,21 @@ def test_the_device_counts_and_refuses_mixed_operands(device):
 def test_a_prediction_sends_its_batch_once_and_seldom_waits(name, device):
     model = cases.extended(name).to(device)
     model.predict(rows(1)[0])
-    found = per_batch(lambda batches: model.predict(rows(batches)[0]))
+    found = per_batch(lambda batches: model.predict(rows(batches)[0], batch_size=ROWS))
     assert 1 <= found["waits"] <= 7
     assert found["uploads"] <= (21 if name == "dropout" else 2)  # and a mask for each sample
 
 
 def test_fit_and_its_module(device):
+    def split(batches):
+        return list(zip(*(part.split(ROWS) for part in rows(batches)), strict=True))
+
     network = cases.network().to(device)
-    found = per_batch(lambda batches: rgpr.fit(network, rows(batches), rows(2, seed=1)), 2, 4)
-    assert found["waits"] <= 3
+    found = per_batch(lambda batches: rgpr.fit(network, split(batches), rows(2, seed=1)), 2, 4)
+    assert 1 <= found["waits"] <= 3
     assert found["uploads"] <= 2
     model, x = rgpr.fit(network, rows(2), rows(2, seed=1)), rows(1)[0].to(device)
-    assert per_batch(lambda batches: model.predict(rows(batches)[0]))["waits"] <= 5
+    assert per_batch(lambda batches: model.predict(rows(batches)[0], batch_size=ROWS))["waits"] <= 5
     module = model.module()
     with simulated.counting() as found:
         module(x)
