@@ -66,7 +66,8 @@ def test_fit_and_its_module(device):
     assert 1 <= found["waits"] <= 3
     assert found["uploads"] <= 2
     model, x = rgpr.fit(network, rows(2), rows(2, seed=1)), rows(1)[0].to(device)
-    assert per_batch(lambda batches: model.predict(rows(batches)[0], batch_size=ROWS))["waits"] <= 5
+    found = per_batch(lambda batches: model.predict(rows(batches)[0], batch_size=ROWS))
+    assert found["waits"] <= 7  # once for each column, with the reasons and the drift's bins
     module = model.module()
     with simulated.counting() as found:
         module(x)
