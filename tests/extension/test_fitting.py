@@ -53,10 +53,10 @@ def test_each_row_passes_through_the_network_once_and_generators_will_do(kind):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.slow
 def test_memory_is_flat_in_the_training_rows(kind):
-    net, (train, validation, _) = cases.network(kind), splits(kind, 20_000)
+    net, (train, validation, _) = cases.network(kind), splits(kind, 60_000)
     validation = tuple(part[:200] for part in validation)
     few, many = (
         peak_megabytes(lambda n=n: rgpr.fit(net, (train[0][:n], train[1][:n]), validation, kind))
-        for n in (2000, 20_000)
+        for n in (20_000, 60_000)  # both are several batches
     )
-    assert many < few + 2.5  # the 18,000 more rows are measured once more, to find the farthest
+    assert many < few + 2.5  # the further rows are measured once more, to find the farthest
