@@ -29,7 +29,8 @@ def ranks(keys: ArrayLike, labels: Sequence[int] | int, seed: int) -> NDArray[np
     random = np.random.default_rng(seed)
     rows = pd.DataFrame({"key": keys, "label": labels}).reset_index()
     copies = rows.groupby("key")["index"]
-    originals = copies.transform("min").where(copies.transform("size") <= _MOST_COPIES, rows.index)
+    is_common = copies.transform("size") > _MOST_COPIES
+    originals = rows["index"].where(is_common, copies.transform("min"))
     distinct = rows.loc[originals.unique()]
     places = []
     for _, own in distinct.groupby("label"):
