@@ -13,7 +13,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 from rgpr_lab.runner.cli import main
 from rgpr_lab.runner.notebooks.catalogue import notebooks
-from tests.slow.test_browser import SCROLLED, UNFOLD, every, find
+from tests.slow.test_browser import SCROLLED, UNFOLD, any_there, find
 
 
 def wait(browser, condition):
@@ -83,7 +83,7 @@ def test_tables_fit_the_column_and_their_prose_is_on_the_left(browser, lab):
         browser.execute_script(UNFOLD)
         clipped[name] = browser.execute_script(SCROLLED, ".jp-RenderedHTMLCommon")
         prose = ".jp-RenderedMarkdown td, .jp-RenderedHTML tbody th"
-        sides |= set(every(browser, prose, "getComputedStyle(each).textAlign"))
+        sides |= set(any_there(browser, prose, "getComputedStyle(each).textAlign"))
     assert clipped
     assert not {name: found for name, found in clipped.items() if found}
     assert {side.removeprefix("-webkit-") for side in sides} == {"left"}
