@@ -102,13 +102,15 @@ class Scores(NamedTuple):
     residual: Tensor  # (n, 1)
     by_tap: Tensor  # (n, taps)
     views: Tensor | None = None  # (n, views), if they have a novelty of their own: the largest.
+    cells: Tensor | None = None  # (n, columns), if the last view is the worst of a table's cells.
     noise_scale: Tensor | None = None  # (n, outputs), if a regression's noise follows the input.
 
 
 class Names(NamedTuple):
-    """The words for `Residual.explained`."""
+    """The words for the columns of `Scores` and of `Residual.explained`."""
 
-    reasons: list[str]  # By their numbers.
+    taps: list[str]
+    reasons: list[str]  # For each view. The last has one for each column, if it is the worst cell.
     monitors: list[str]  # For each column of the bins.
 
 
@@ -131,12 +133,12 @@ class Residual(Record, ABC):
         """The variance, and all else that the taps say."""
 
     def explained(self, seen: Pass, scores: Scores) -> Columns:
-        """Each row's "reason", and the "bins" that the drift counts, if it has those."""
+        """The "column" of each row's worst cell, and the "bins" that the drift counts, if any."""
         return {}
 
     def names(self) -> Names:
         """What those stand for."""
-        return Names([], [])
+        return Names([tap.name for tap in self.plan.taps], [], [])
 
 
 class Answer(NamedTuple):
@@ -146,7 +148,6 @@ class Answer(NamedTuple):
     variance: Tensor  # With the residual, (n, outputs).
     seen: Pass
     scores: Scores | None
-    added: Tensor | None  # The residual in each output's unit, (n, outputs) or (n, 1).
 
 
 class Formula(Record):
@@ -160,12 +161,12 @@ class Formula(Record):
         """Add the residual to what the posterior has read. The results are at `final`."""
         outputs = outputs.converted(final)
         if self.residual is None:
-            return Answer(outputs, outputs.variance, seen, None, None)
+            return Answer(outputs, outputs.variance, seen, None)
         scores = self.residual.scores(seen)
         scores = scores._replace(residual=final(scores.residual))
         shares = self.residual.shares
         added = scores.residual if shares is None else scores.residual * final(shares)
-        return Answer(outputs, outputs.variance + added, seen, scores, added)
+        return Answer(outputs, outputs.variance + added, seen, scores)
 
     def columns(
         self, answer: Answer, final: Place, limit: float | None, draws: Draws | None = None
@@ -178,7 +179,7 @@ class Formula(Record):
             limit: The variance of a row that has overflowed, or None if no row has.
             draws: If the link is to sample.
         """
-        outputs, variance, seen, scores, _ = answer
+        outputs, variance, seen, scores = answer
         columns = {"mean": outputs.mean, "variance": variance}
         columns |= self.likelihood.answers(outputs, scores and scores.residual, draws)
         if scores is not None and scores.views is not None:

@@ -19,21 +19,23 @@ class Information(NamedTuple):
         form: What the column holds: the "samples", the "matrices" of covariance, the "variances"
             (along `basis`, if there is one), or else the "result" itself.
         basis: See `Gaussian`.
+        shares: Each output's share of the residual, if the outputs have units of their own.
     """
 
     form: str
     basis: Tensor | None = None
+    shares: Tensor | None = None
 
     @classmethod
     def of(
-        cls, likelihood: Likelihood, outputs: Outputs, added: Tensor
+        cls, likelihood: Likelihood, outputs: Outputs, added: Tensor, shares: Tensor | None
     ) -> tuple["Information", Tensor]:
         """For one batch: the recipe, and its column (n, k)."""
         if isinstance(outputs, Samples):
-            recipe, column = cls("samples"), outputs.values.transpose(0, 1).flatten(1)
+            recipe, column = cls("samples", None, shares), outputs.values.transpose(0, 1).flatten(1)
         else:
             form = "matrices" if outputs.covariance.ndim == 3 else "variances"
-            recipe, column = cls(form, outputs.basis), outputs.covariance.flatten(1)
+            recipe, column = cls(form, outputs.basis, shares), outputs.covariance.flatten(1)
         if column.shape[1] <= _KEPT * outputs.mean.shape[1]:
             return recipe, column
         try:
@@ -42,9 +44,10 @@ class Information(NamedTuple):
             return recipe, column
 
     def value(self, likelihood: Likelihood, mean: Tensor, column: Tensor, added: Tensor) -> Tensor:
-        """In nats, (n,). `added` is the residual variance, (n, 1) or (n, outputs)."""
+        """In nats, (n,). `added` is the residual variance, (n, 1)."""
         if self.form == "result" or not len(mean):
             return column[:, 0]
+        added = added if self.shares is None else added * self.shares
         size = max(1, _AT_ONCE // mean.shape[1])
         found = []
         for start in range(0, len(mean), size):

@@ -173,10 +173,14 @@ def shrunk(logits: Tensor, variance: Tensor) -> Tensor:
 
 def log_probit(logits: Tensor, variance: Tensor) -> Tensor:
     """The logarithm of eq. 2, averaged over samples of the logits, (samples, n, outputs)."""
-    each = shrunk(logits, variance).log_softmax(dim=-1)
-    if len(each) == 1:
-        return each[0]
-    return each.logsumexp(dim=0) - math.log(len(each))
+    return log_mean(shrunk(logits, variance).log_softmax(dim=-1))
+
+
+def log_mean(logs: Tensor) -> Tensor:
+    """The logarithm of the mean over the first axis, from the logarithms of the values."""
+    if len(logs) == 1:
+        return logs[0]
+    return logs.logsumexp(dim=0) - math.log(len(logs))
 
 
 def drawn_probs(

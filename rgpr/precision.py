@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,6 +20,8 @@ class Place(NamedTuple):
     def __call__(self, tensor: Tensor) -> Tensor:
         if tensor.dtype == self.dtype or not tensor.is_floating_point():
             return tensor if tensor.device == self.device else tensor.to(self.device)
+        if tensor.device == self.device:
+            return tensor.to(dtype=self.dtype)
         # The order of these two steps keeps float64 off a device that may lack it.
         if self.dtype == torch.float64:
             return tensor.to(self.device).double()
@@ -56,6 +59,11 @@ def sent(tensor: Tensor, device: torch.device) -> Tensor:
 def surely_finite(tensor: Tensor) -> bool:
     """A test in one cheap pass. Finite values can fail it too, if their sum overflows."""
     return math.isfinite(tensor.sum().item())
+
+
+def sorted_columns(values: Tensor) -> Tensor:
+    """Each column of a tensor on the CPU, in rising order. NumPy sorts faster than torch."""
+    return torch.from_numpy(np.sort(values.numpy(), axis=0))
 
 
 def eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:

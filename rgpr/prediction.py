@@ -88,7 +88,7 @@ class Prediction:
 
         A regression shares it out in each output's own unit, and this is the mean over them.
         """
-        return self._columns["residual_variance"]
+        return self._like_novelty(self._columns["added"][..., 0])
 
     @property
     def by_tap(self) -> dict[str, Tensor]:
@@ -97,8 +97,8 @@ class Prediction:
         With radial taps 0 is a typical inlier, and 1 is exceeded by a sixth of them. Otherwise it
         is that tap's part of `residual_variance`.
         """
-        columns = self._columns.items()
-        return {name.removeprefix("tap "): c for name, c in columns if name.startswith("tap ")}
+        taps = enumerate(self._about.names.taps)
+        return {name: self._like_novelty(self._columns["by_tap"][..., i]) for i, name in taps}
 
     @property
     def probs(self) -> Tensor:
@@ -192,10 +192,14 @@ class Prediction:
             >>> model.predict(torch.tensor([[5.0, 90.0]])).reason.tolist()
             ['column: 1']
         """
-        if "reason" not in self._columns:
+        if "views" not in self._columns:
             raise AttributeError("Only radial taps give a reason: use rgpr.fit, or read by_tap.")
+        views = self._columns["views"]
+        reason, last = views.argmax(dim=-1), views.shape[-1] - 1
+        if "column" in self._columns:
+            reason += self._columns["column"][..., 0] * (reason == last)
         names = np.array(self._about.names.reasons, dtype=object)
-        return np.asarray(names[self._columns["reason"].numpy()])
+        return np.asarray(names[self._like_novelty(reason).numpy()])
 
     @property
     def drift(self) -> float:
@@ -359,6 +363,12 @@ class Prediction:
         for name in self._columns.keys() & {"probs", "labels", "bins"}:
             columns[name] = self._columns[name].flatten(0, len(shape) - 1)[rows]
         return Predicted(columns, None, inputs)
+
+    def _like_novelty(self, values: Tensor) -> Tensor:
+        """A forecast's steps all get their row's value. One that has overflowed is infinite."""
+        steps = [1] * (self.novelty.ndim - values.ndim)
+        values = values.reshape(*values.shape, *steps).expand_as(self.novelty)
+        return values.nan_to_num(torch.inf, torch.inf).contiguous()
 
     def _decided(self) -> Columns:
         return self._about.likelihood.decided(self._columns | {"probs": self.probs})

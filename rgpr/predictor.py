@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -26,6 +27,7 @@ from rgpr.prediction import About, Prediction
 from rgpr.records import placed
 
 NO_GRADIENT = "predict() has no gradient. For one, call model.module()"
+_OF_ROWS = {"views", "column", "bins"}  # All steps of a forecast share these columns.
 _CHANGED = f"the model has changed since it was calibrated, so {UNCALIBRATED}"
 
 
@@ -115,7 +117,8 @@ class Predictor:
         formula = next(iter(self._formulas.values()))
         columns = formula.columns(answer, EXACT, None if finite else torch.inf, draws)
         if formula.residual is not None and answer.scores is not None:
-            columns |= placed(formula.residual.explained(answer.seen, answer.scores), EXACT)
+            explained = formula.residual.explained(answer.seen, answer.scores)
+            columns |= {name: EXACT(column) for name, column in explained.items()}
         return columns, answer
 
     def predict(
@@ -148,8 +151,11 @@ class Predictor:
             calibration = (
                 f"the model was calibrated with {link=} and {samples=}, so predict with those"
             )
-        names = Names([], []) if self.residual is None else self.residual.names()
-        return About(self.likelihood, schema.classes, calibration, information, names)
+        return About(self.likelihood, schema.classes, calibration, information, self._names)
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names([], [], []) if self.residual is None else self.residual.names()
 
     def exclusive_classes(self) -> int:
         """Among how many classes each row gets one, or 0 if it gets none."""
@@ -221,17 +227,15 @@ class Predictor:
 
     def _details(self, x: Inputs, columns: Columns, answer: Answer) -> tuple[Columns, Information]:
         """The columns with those that only `predict` gives, in the layout of the outputs."""
-        added = answer.variance.new_zeros(len(answer.variance), 1)
-        columns["residual_variance"] = added[:, 0]
-        if answer.scores is not None and answer.added is not None and self.residual is not None:
-            added = answer.added
-            both = torch.cat([answer.scores.residual, EXACT(answer.scores.by_tap)], dim=1)
-            each = both.nan_to_num(torch.inf, torch.inf).T.contiguous().unbind()
-            names = ["residual_variance", *(f"tap {tap.name}" for tap in self.residual.plan.taps)]
-            columns.update(zip(names, each, strict=True))
-        information, spread = Information.of(self.likelihood, answer.outputs, added)
-        of_rows = {"spread": spread, "added": added}
-        of_rows |= {name: columns.pop(name) for name in ("views", "bins") if name in columns}
+        residual, of_rows = self.residual, {}
+        if residual is None or answer.scores is None:
+            added, shares = answer.variance.new_zeros(len(answer.variance), 1), None
+        else:
+            added, shares = answer.scores.residual, residual.shares
+            of_rows["by_tap"] = EXACT(answer.scores.by_tap)
+        information, spread = Information.of(self.likelihood, answer.outputs, added, shares)
+        of_rows |= {"spread": spread, "added": added}
+        of_rows |= {name: columns.pop(name) for name in columns.keys() & _OF_ROWS}
         shape, grid = self.reader.schema.output_shape, answer.seen.grid
         if grid is not None:
             columns |= of_rows | {"valid": positions.valid(self._padding(), x, grid).flatten()}

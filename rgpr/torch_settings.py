@@ -15,16 +15,23 @@ _CALLER = threading.local()
 @contextmanager
 def shielded() -> Iterator[None]:
     """A block without gradients or autocast, in which new tensors are made on the CPU."""
-    with ExitStack() as stack, without_autocast():
-        if torch.is_inference_mode_enabled():
-            stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.no_grad())
-        device = torch.empty(0).device  # This is faster than torch.get_default_device.
-        if device.type != "cpu":
-            stack.callback(setattr, _CALLER, "device", getattr(_CALLER, "device", None))
-            stack.enter_context(torch.device("cpu"))
-            _CALLER.device = device
+    with without_autocast(), _outside_inference_mode(), torch.no_grad(), _on_the_cpu():
         yield
+
+
+def _outside_inference_mode() -> AbstractContextManager[object]:
+    return torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext()
+
+
+def _on_the_cpu() -> AbstractContextManager[object]:
+    device = torch.empty(0).device  # This is faster than torch.get_default_device.
+    if device.type == "cpu":
+        return nullcontext()
+    stack = ExitStack()
+    stack.callback(setattr, _CALLER, "device", getattr(_CALLER, "device", None))
+    stack.enter_context(torch.device("cpu"))
+    _CALLER.device = device
+    return stack
 
 
 def callers_device() -> AbstractContextManager[object]:

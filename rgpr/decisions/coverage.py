@@ -4,11 +4,13 @@ import math
 from functools import cache, cached_property
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rgpr.checks import share
 from rgpr.decisions import ranks
+from rgpr.precision import sorted_columns
 from rgpr.records import Record
 
 
@@ -24,9 +26,9 @@ class Coverage(Record):
     def of(cls, scores: Tensor, classes: Tensor, inputs: Tensor, count: int) -> Self:
         """Nothing is left that tells where a row stood in its data."""
         order = ranks.by_score(scores.reshape(len(inputs), -1)[:, 0], classes)
-        numbers: dict[int, int] = {}
-        renumbered = [numbers.setdefault(old, len(numbers)) for old in inputs[order].tolist()]
-        return cls(scores.sort(dim=0).values, classes[order], torch.tensor(renumbered), count)
+        _, first, kinds = np.unique(inputs[order].numpy(), return_index=True, return_inverse=True)
+        renumbered = torch.from_numpy(first.argsort().argsort()[kinds])
+        return cls(sorted_columns(scores), classes[order], renumbered, count)
 
     @cached_property
     def _known(self) -> dict[tuple[float, int], Tensor]:

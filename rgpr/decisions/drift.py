@@ -15,7 +15,7 @@ from rgpr.decisions.ranks import ROUNDING
 from rgpr.likelihoods import Columns, Likelihood
 from rgpr.records import Record
 
-EDGES = 7  # A watched value's bin is the number of its edges that it lies above.
+EDGES = 7  # A watched value's bin is the number of its edges that it does not exceed.
 _DRAWS = 999
 
 
@@ -30,7 +30,8 @@ class Counts(Record):
         """First come the residual's "bins", if it has any, and then the predicted classes."""
         rows = len(columns["novelty"])
         bins = columns.get("bins", torch.zeros(rows, 0))
-        above = torch.stack([(bins > edge).sum(dim=0) for edge in range(EDGES)], dim=1)
+        counts = [(bins < EDGES - edge).sum(dim=0, dtype=torch.int32) for edge in range(EDGES)]
+        above = torch.stack(counts, dim=1)
         classes = functional.pad(likelihood.tally(columns)[:, None], (0, EDGES - 1))
         return cls(torch.cat([above, classes]).int(), rows)
 
@@ -41,8 +42,11 @@ class Counts(Record):
         rows, both = self.rows + new.rows, self.above + new.above
         # An edge tells nothing if it splits all rows as the one before it does, or not at all.
         telling = (both > 0) & (both != functional.pad(both, (1, -1), value=rows))
-        found, chance = new.above[telling].numpy(), (rows, both[telling].numpy(), new.rows)
-        one_sided = np.minimum(hypergeom.cdf(found, *chance), hypergeom.sf(found - 1, *chance))
+        # Only one tail can be small: that of the side of the edge where the new rows are too many.
+        above = new.above / new.rows > both / rows
+        found = new.above.where(above, new.rows - new.above)[telling].numpy()
+        of_all = both.where(above, rows - both)[telling].numpy()
+        one_sided = hypergeom.sf(found - 1, rows, of_all, new.rows)
         p_values = torch.ones(both.shape, dtype=torch.float64)
         p_values[telling] = 2 * torch.from_numpy(one_sided)
         return p_values.amin(dim=1), telling.sum(dim=1)

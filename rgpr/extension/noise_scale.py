@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rgpr.extension.detectors import thinned
 from rgpr.intake.passes import Pass
-from rgpr.precision import EXACT, eigen
+from rgpr.precision import EXACT, eigen, sorted_columns
 from rgpr.records import Record
 from rgpr.sums import wild
 from rgpr.sums.sample import RowSample
@@ -33,7 +33,8 @@ class NoiseScale(Record):
 
     def __call__(self, features: Tensor) -> Tensor:
         roots = 1 + (thinned(features, _WIDEST) - self.centre) @ self.weights
-        return roots.nan_to_num(1).clamp(self.lowest, self.highest).pow(self.power)
+        roots = roots.nan_to_num(1).clamp(self.lowest, self.highest)
+        return (roots.log() * self.power).exp()  # This is several times as fast as `pow`.
 
 
 class NoiseSums:
@@ -58,7 +59,7 @@ class NoiseSums:
         mean, spread = features.mean(dim=0), features.std(dim=0)
         spread = spread.where(spread > 1e-6 * centre.abs(), torch.inf)
         weights, left_out = _ridge((features - mean) / spread, roots - 1)
-        ordered = (1 + left_out).sort(dim=0).values.clamp(min=_NARROWEST)
+        ordered = sorted_columns(1 + left_out).clamp(min=_NARROWEST)
         lowest, highest = (ordered[round(p * (len(ordered) - 1))].clone() for p in (0.02, 0.98))
         expected = (1 + left_out[-len(errors[-1]) :]).clamp(lowest, highest)
         power = _power(thinned(expected, _TRIED), thinned(errors[-1], _TRIED))
@@ -80,16 +81,16 @@ def _ridge(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """The weights that best predict rows which are left out one by one, and those predictions."""
     values, vectors = eigen(x.T @ x)
     x = x @ vectors
-    squares = x.square()
+    squares, products = x.square(), x.T @ y
 
-    def solved(y: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
+    def solved(ridge: float, outputs: int) -> tuple[Tensor, Tensor]:
         inverse = 1 / (values + ridge * len(x))[:, None]
-        weights = inverse * (x.T @ y)
-        return weights, (y - x @ weights) / (1 - 1 / len(x) - squares @ inverse)
+        weights = inverse * thinned(products, outputs)
+        errors = thinned(y, outputs) - x @ weights
+        return weights, errors / (1 - 1 / len(x) - squares @ inverse)
 
-    some = thinned(y, _TRIED)
-    best = min(_RIDGES, key=lambda ridge: solved(some, ridge)[1].square().sum().item())
-    weights, errors = solved(y, best)
+    best = min(_RIDGES, key=lambda ridge: solved(ridge, _TRIED)[1].square().sum().item())
+    weights, errors = solved(best, y.shape[1])
     return vectors @ weights, y - errors
 
 

@@ -47,15 +47,14 @@ class Radial(Tunable):
     def scores(self, seen: Pass) -> Scores:
         assert self.combination is not None
         terms, by_tap, overall = self.combination(self.detectors(seen), self.near_variance)
-        residual = terms.sum(dim=1, keepdim=True)
-        views = self.views(overall, by_tap, self.views.tables(seen))
+        residual, cells = terms.sum(dim=1, keepdim=True), self.views.beyond(seen)
+        found = Scores(residual, by_tap, self.views(overall, by_tap, cells), cells)
         if self.noise_scale is None:
-            return Scores(residual, by_tap, views)
-        return Scores(residual, by_tap, views, self.noise_scale(seen.taps[self.detectors.last]))
+            return found
+        return found._replace(noise_scale=self.noise_scale(seen.taps[self.detectors.last]))
 
     def explained(self, seen: Pass, scores: Scores) -> Columns:
-        assert scores.views is not None
-        return self.views.explained(scores.views, scores.by_tap, self.views.tables(seen))
+        return self.views.explained(seen, scores)
 
     def names(self) -> Names:
         return self.views.names(list(self.sizes))

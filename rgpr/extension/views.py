@@ -15,11 +15,12 @@ from torch import Tensor
 
 from rgpr.decisions.drift import EDGES
 from rgpr.extension.cells import Cells
-from rgpr.formula import Names
+from rgpr.formula import Names, Scores
 from rgpr.intake.data.inputs import FIRST, plain_name
 from rgpr.intake.passes import Pass
 from rgpr.intake.taps.plan import Tap
 from rgpr.likelihoods import Columns
+from rgpr.precision import sorted_columns
 from rgpr.records import Record
 from rgpr.sums.rare import FEWEST
 
@@ -39,7 +40,7 @@ _SHARES = (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99)  # The drift counts the rows abo
 class Tails(Record):
     """The common scale. It is straight between knots, which lie one nat apart on it."""
 
-    knots: Tensor  # (views, knots)
+    knots: Tensor  # (knots, 1, views)
     rates: Tensor  # In nats for each unit of the view, from each knot on.
     bends: Tensor  # (views,)
     handicaps: Tensor
@@ -50,18 +51,20 @@ class Tails(Record):
         nats = torch.arange(max(math.log(len(values) / _ABOVE_LAST), 1)).double()
         knots = _quantiles(values, 1 - (-nats).exp())
         # Past the last knot the tail counts as exponential. A few rows say little about its unit.
-        excess = values - knots[:, -1]
+        excess = values - knots[-1]
         rows = (excess > 0).sum(dim=0)
         median = excess.where(excess > 0, torch.nan).nanmedian(dim=0).values.nan_to_num(0)
         unit = (rows * median / math.log(2) + 4) / (rows + 4)
-        rates = torch.column_stack([1 / knots.diff(dim=1).clamp(min=_NARROWEST), 1 / unit])
-        bends = values.new_tensor([_BEND] * (len(knots) - 1) + [_STRAIGHT if has_cells else _BEND])
+        rates = 1 / torch.cat([knots.diff(dim=0).clamp(min=_NARROWEST), unit[None, None]])
+        bends = torch.full_like(unit, _BEND)
+        if has_cells:
+            bends[-1] = _STRAIGHT
         return cls(knots, rates, bends, values.new_tensor(handicaps))
 
     def __call__(self, values: Tensor) -> Tensor:
-        pieces = (values[:, :, None] - self.knots).mul_(self.rates).relu_()
-        between = pieces[:, :, :-1].clamp(max=1).sum(dim=2) - self.handicaps
-        return torch.addcmul(between, self.bends, (pieces[:, :, -1] / self.bends).asinh())
+        pieces = (values - self.knots).mul_(self.rates).relu_()
+        between = pieces[:-1].clamp(max=1).sum(dim=0) - self.handicaps
+        return torch.addcmul(between, self.bends, (pieces[-1] / self.bends).asinh())
 
 
 class Views(Record):
@@ -77,9 +80,13 @@ class Views(Record):
         found = [seen.taps[name] for name in self.columns]
         return [torch.cat(found, dim=1)] if len(found) > 1 else found
 
-    def __call__(self, overall: Tensor, by_tap: Tensor, tables: list[Tensor]) -> Tensor:
+    def beyond(self, seen: Pass) -> Tensor | None:
+        """How far each cell lies outside its column, if there are cells."""
+        return None if self.cells is None else self.cells(self.tables(seen)[0])
+
+    def __call__(self, overall: Tensor, by_tap: Tensor, cells: Tensor | None) -> Tensor:
         """Each view on the common scale, (n, views)."""
-        return overall if self.tails is None else self.tails(self._plain(overall, by_tap, tables))
+        return overall if self.tails is None else self.tails(_plain(overall, by_tap, cells))
 
     def handicaps(self, taps: list[Tap], with_distance: Collection[str]) -> list[float]:
         """Of each view."""
@@ -95,33 +102,31 @@ class Views(Record):
 
     def tuned(self, overall: Tensor, by_tap: Tensor, table: Tensor, handicaps: list[float]) -> Self:
         """With the scales of these tuning rows."""
-        plain = self._plain(overall, by_tap, [table])
+        plain = _plain(overall, by_tap, None if self.cells is None else self.cells(table))
         tails = Tails.of(plain, handicaps, has_cells=self.cells is not None)
         edges = _edges(torch.column_stack([tails(plain).amax(dim=1), by_tap, table]))
         return replace(self, tails=tails, edges=edges)
 
-    def explained(self, views: Tensor, by_tap: Tensor, tables: list[Tensor]) -> Columns:
-        """See `Residual.explained`. The worst cell's reasons, one for each column, come last."""
-        novelty, reason = views.nan_to_num(torch.inf, torch.inf).max(dim=1)
-        if self.cells is not None:
-            column = self.cells(tables[0]).argmax(dim=1)
-            reason = reason + column * (reason == views.shape[1] - 1)
-        if self.edges is None:
-            return {"reason": reason}
-        above = torch.column_stack([novelty, by_tap, *tables]) > self.edges
-        return {"reason": reason, "bins": above.view(torch.uint8).sum(dim=0, dtype=torch.uint8)}
+    def explained(self, seen: Pass, scores: Scores) -> Columns:
+        """See `Residual.explained`."""
+        found = {} if scores.cells is None else {"column": scores.cells.argmax(dim=1, keepdim=True)}
+        if self.edges is not None and scores.views is not None:
+            novelty = scores.views.amax(dim=1, keepdim=True)
+            within = torch.cat([novelty, scores.by_tap, *self.tables(seen)], dim=1) <= self.edges
+            found["bins"] = within.view(torch.uint8).sum(dim=0, dtype=torch.uint8)
+        return found
 
     def names(self, taps: list[str]) -> Names:
         """Of the reasons and of the drift's monitors."""
         names = [_together(tap) if tap in self.columns else f"tap: {tap}" for tap in taps]
         names += [name for columns in self.columns.values() for name in columns]
-        return Names(["overall", *names], ["extremes", *names])
+        return Names(taps, ["overall", *names], ["extremes", *names])
 
-    def _plain(self, overall: Tensor, by_tap: Tensor, tables: list[Tensor]) -> Tensor:
-        if self.cells is None:
-            return torch.cat([overall, by_tap], dim=1)
-        worst = self.cells(tables[0]).amax(dim=1, keepdim=True).relu()
-        return torch.cat([overall, by_tap, worst], dim=1)
+
+def _plain(overall: Tensor, by_tap: Tensor, cells: Tensor | None) -> Tensor:
+    if cells is None:
+        return torch.cat([overall, by_tap], dim=1)
+    return torch.cat([overall, by_tap, cells.amax(dim=1, keepdim=True).relu()], dim=1)
 
 
 def column_names(tap: str, names: list[str] | None, size: int) -> list[str]:
@@ -142,11 +147,11 @@ def _edges(watched: Tensor) -> Tensor:
     outermost = min(FEWEST / len(watched), 0.5)  # No edge is the value of an extreme row.
     edges = _quantiles(watched, watched.new_tensor(_SHARES).clamp(outermost, 1 - outermost))
     # Many rows may have an edge's own value, and rounding must not decide their side.
-    edges += 1e-4 * (edges[:, -1:] - edges[:, :1]) + 1e-5 * edges.abs()
-    edges[0] = math.log(len(watched)) + torch.tensor([0.0] + [2.0] * (EDGES - 1))
-    return edges.T[:, None].contiguous()
+    edges += 1e-4 * (edges[-1] - edges[0]) + 1e-5 * edges.abs()
+    edges[:, 0, 0] = math.log(len(watched)) + torch.tensor([0.0] + [2.0] * (EDGES - 1))
+    return edges
 
 
 def _quantiles(values: Tensor, shares: Tensor) -> Tensor:
-    """Of each column: (columns, shares)."""
-    return values.sort(dim=0).values[(shares * (len(values) - 1)).round().long()].T.clone()
+    """Of each column: (shares, 1, columns)."""
+    return sorted_columns(values)[(shares * (len(values) - 1)).round().long(), None]

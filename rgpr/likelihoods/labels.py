@@ -10,7 +10,7 @@ from torch.nn import functional
 from rgpr.checks import name_rows
 from rgpr.likelihoods.classes import Classes
 from rgpr.likelihoods.likelihood import Columns, Likelihood
-from rgpr.outputs import Draws, Outputs
+from rgpr.outputs import Draws, Outputs, log_mean
 
 _BINARY = Classes()  # Each label alone is a classifier with one logit.
 
@@ -38,6 +38,10 @@ class Labels(Likelihood):
         return values.cpu().bool()
 
     def answers(self, outputs: Outputs, residual: Tensor | None, draws: Draws | None) -> Columns:
+        if draws is None:
+            means, variance = self.moments(outputs)
+            variance = variance if residual is None else variance + residual
+            return {"probs": _shrunk(means, variance).sigmoid().mean(dim=0)}
         if residual is not None:
             residual = residual.expand_as(outputs.mean).reshape(-1, 1)
         both = _BINARY.answers(outputs.one_by_one(), residual, draws)["probs"]
@@ -98,6 +102,9 @@ class Labels(Likelihood):
         return functional.binary_cross_entropy_with_logits(outputs, targets.to(outputs))
 
 
+def _shrunk(means: Tensor, variance: Tensor) -> Tensor:
+    return means * (1 + math.pi / 8 * variance).rsqrt()
+
+
 def _log_probs(means: Tensor, variance: Tensor) -> Tensor:
-    each = functional.logsigmoid(means * (1 + math.pi / 8 * variance).rsqrt())
-    return each.logsumexp(dim=0) - math.log(len(each))
+    return log_mean(functional.logsigmoid(_shrunk(means, variance)))

@@ -2,6 +2,7 @@
 
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,8 +23,9 @@ class ErrorSums:
         """Take in one batch."""
         mean = EXACT(mean)
         both = torch.cat([*self._waiting, torch.stack([mean, targets - mean])], dim=1)
-        order = both[1].abs().argsort(dim=0, descending=True)
-        largest, rest = both.gather(1, order.expand_as(both)).tensor_split([wild.MOST + 1], dim=1)
+        last = min(wild.MOST, both.shape[1] - 1)
+        order = torch.from_numpy(np.argpartition(-both[1].abs().numpy(), last, axis=0))
+        largest, rest = both.gather(1, order.expand_as(both)).tensor_split([last + 1], dim=1)
         self._waiting = [largest]
         if rest.numel():
             self._count(*rest)

@@ -1,11 +1,11 @@
 """Recognising rows that have come before, by their checksums."""
 
 import math
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,14 +36,14 @@ class TrainingRows:
         """Take in a batch's `checksums`, and return how often each has come so far, (n,)."""
         copies = []
         for key in keys.tolist():
-            self._counts[key] += 1
-            copies.append(self._counts[key])
+            self._counts[key] = copy = self._counts.get(key, 0) + 1
+            copies.append(copy)
         if len(self._counts) > _KEPT:
             while len(self._sampled(self._counts)) > _KEPT // 2:
                 self._every *= 2
             sample = {key: self._counts[key] for key in self._sampled(self._counts)}
             self._counts = Counter(sample | dict(self._counts.most_common(_COMMONEST)))
-        return torch.tensor(copies)
+        return torch.from_numpy(np.array(copies))
 
     def require_new(self, examples: Iterable[T]) -> Iterator[T]:
         """Pass on held-out examples, and refuse them at their end if they are training rows.
@@ -55,7 +55,7 @@ class TrainingRows:
         for example in examples:
             keys = self._sampled(checksums(example[0]).tolist())
             rows += len(keys)
-            repeats += sum(key in self._counts for key in keys)
+            repeats += len([key for key in keys if key in self._counts])
             yield example
         if not repeats:
             return
@@ -78,10 +78,10 @@ def not_held_out(share: float) -> ValueError:
 
 
 def checksums(x: Inputs) -> Tensor:
-    """Of each row's values. Zeros at its end do not count, since padding varies with the batch."""
-    keys = [0] * len(x)
-    for _, tensor in sorted(named(x).items()):
-        rows = tensor.detach().cpu().float().reshape(len(x), -1).numpy()
-        contents = (row.tobytes().rstrip(b"\0") for row in rows)
-        keys = list(map(zlib.crc32, contents, keys))
-    return torch.tensor(keys)
+    """A weighted sum of each row's bits. Padding varies with the batch, but zeros add nothing."""
+    keys = np.zeros(len(x), dtype=np.uint64)
+    for seed, (_, tensor) in enumerate(sorted(named(x).items())):
+        bits = tensor.detach().cpu().float().reshape(len(x), -1).numpy().view(np.uint32)
+        keys += np.einsum("nd,d->n", bits, np.random.PCG64(seed).random_raw(bits.shape[1]))
+    # The low bits are dropped, since those of whole numbers are all zero.
+    return torch.from_numpy((keys >> np.uint64(32)).astype(np.int64))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+import torch
 from torch import Tensor, nn
 
 from rgpr.intake.network.frozen import notes_on
@@ -87,7 +88,7 @@ class Watching:
             self._heads[site] = args[0], value
             return None
         # Recurrent layers and transformer blocks return more than their activations.
-        while isinstance(value, Mapping | tuple | list) and value:
+        while not torch.is_tensor(value) and isinstance(value, Mapping | tuple | list) and value:
             value = next(iter(value.values())) if isinstance(value, Mapping) else value[0]
         with without_autocast():  # The network may have turned it on.
             return self._visit(site, value)

@@ -1,5 +1,6 @@
 """How the tensor at a tap is laid out, and its summary over positions."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -47,8 +48,9 @@ class Activations(NamedTuple):
         if real is not None and view.padded:
             length = h.shape[2 if view.channel == 1 else 1]
             real = padding.aligned(real, h.device, length, view.added)
-        skipped = (0, view.channel or 1)
-        spatial = view.sequence or any(n > 1 for i, n in enumerate(h.shape) if i not in skipped)
+        channel = view.channel or 1
+        positions = math.prod(h.shape[1:channel]) * math.prod(h.shape[channel + 1 :])
+        spatial = view.sequence or positions > 1
         return cls(h, view, real if view.padded else None, spatial and not view.by_position)
 
     def units(self) -> Tensor:
