@@ -20,7 +20,7 @@ _ON_A_RESNET = {
 _ON_AN_MLP = {
     ("MLP, one row", "module"): 5.5,
     ("MLP, one row", "predict"): 7.0,
-    ("MLP, 20,000 rows", "predict"): 5.0,
+    ("MLP, 100,000 rows", "predict"): 3.0,
 }
 _TEXT, _IMAGES = [{"task": "text"}], [{"task": "images"}]
 _TIE = " It is a tie if the 95 % interval of a paired bootstrap reaches across that bound."
@@ -303,8 +303,8 @@ CLAIMS = [
         "rgpr.fit is cheap on a small network",
         "speed",
         "On a small network, all of rgpr.fit's outputs cost less than one usual detector.",
-        "One row takes at most 5.5 forward passes in the module, and 7 in predict. 20,000 rows "
-        "take at most 5.",
+        "One row takes at most 5.5 forward passes in the module, and 7 in predict. 100,000 rows "
+        "take at most 3.",
         partial(_costs, _ON_AN_MLP),
     ),
     Claim(
@@ -314,5 +314,13 @@ CLAIMS = [
         "A wide head with many classes is fitted in a few passes over its data.",
         "A layer of 2,048 × 1,000 with 30,000 rows takes at most 12 forward passes.",
         partial(_costs, {("a wide head, fitting", "fit"): 12}),
+    ),
+    Claim(
+        OURS,
+        "rgpr.fit is cheap on a forecaster",
+        "speed",
+        "A regression with many outputs is fitted in some dozens of passes over its data.",
+        "An MLP with 720 outputs and 4,000 rows takes at most 40 forward passes.",
+        partial(_costs, {("a forecaster, fitting", "fit"): 40}),
     ),
 ]

@@ -10,9 +10,11 @@ from itertools import accumulate
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 from torch.profiler import ProfilerActivity, profile
 
 Job = Callable[[], object]
+_BATCH_SIZES = (128, 1024, 8192)
 
 
 def ratios(
@@ -31,6 +33,16 @@ def ratios(
             before, during, after = (_seconds(j, device) for j in (reference, job, reference))
             found[name].append(2 * during / (before + after))
     return {name: statistics.median(values) for name, values in found.items()}
+
+
+def best_batches(network: nn.Module, x: Tensor) -> tuple[Tensor, ...]:
+    """The rows, in batches of the size at which this network is fastest."""
+
+    @torch.no_grad()
+    def seconds(batches: tuple[Tensor, ...]) -> float:
+        return min(_seconds(lambda: [*map(network, batches)], x.device) for _ in range(2))
+
+    return min((x.split(size) for size in _BATCH_SIZES), key=seconds)
 
 
 def _seconds(job: Job, device: torch.device | None) -> float:
