@@ -16,8 +16,9 @@ dependencies:
   - cryptography>=42
   - dask-core>=2025.1
   - distributed>=2025.1
-  - docstring_parser>=0.16
+  - docutils>=0.21
   - filelock>=3.13
+  - furo>=2025.7.19
   - huggingface_hub>=1.3
   - ipykernel>=6.29
   - ipython>=8.20
@@ -28,9 +29,8 @@ dependencies:
   - latex2mathml>=3.77
   - matplotlib-base>=3.9
   - markupsafe>=2.1
-  - mistune>=3
   - mlxtend>=0.23
-  - nbconvert-core>=7.16.6
+  - myst-nb>=1.3
   - nbformat>=5.10
   - openpyxl>=3.1
   - pandas>=3
@@ -38,11 +38,11 @@ dependencies:
   - pillow>=11.3
   - pooch>=1.8
   - psutil>=5.9
-  - pygments>=2.17
   - pylatexenc>=2.10
   - pyyaml>=6
   - scikit-learn>=1.5
   - seaborn-base>=0.13
+  - sphinx>=8.2.3
   - timm>=1.0.16
   - transformers>=5
   - pip:

@@ -88,7 +88,7 @@ def spline_sum(a: Tensor, b: Tensor) -> Tensor:
 
 
 def dscs_diagonal(x: Tensor, variance: float = 1.0) -> Tensor:
-    """The diagonal of `dscs(x, x)`, σ²·mean(|x|³)/3: (n, d) to (n,).
+    """The diagonal of `dscs(x, x)`, σ²·mean(abs(x)³)/3: (n, d) to (n,).
 
     Args:
         x: Points, (n, d).

@@ -126,7 +126,7 @@ def reliability_bins(probs: Values, labels: Values, bins: int = 15) -> Reliabili
 
 
 def ece(probs: Values, labels: Values, bins: int = 15) -> float:
-    """Expected calibration error: |accuracy − confidence| per bin, weighted by the bin's size.
+    """Expected calibration error: the mean gap between a bin's accuracy and its confidence.
 
     Args:
         probs: Class probabilities, (n, classes).

@@ -26,6 +26,17 @@ class Model(ABC):
     single_pass: bool = False
     thread_safe: bool = False
 
+    def __repr__(self) -> str:
+        try:
+            predictor = self.ready("predict()")
+        except RuntimeError as error:
+            return f"{self.as_call()}\n  {error}"
+        return f"{self.as_call()}\n{predictor.about().described(predictor.reader.schema.outputs)}"
+
+    @abstractmethod
+    def as_call(self) -> str:
+        """The class with its settings, in one line."""
+
     @abstractmethod
     def ready(self, action: str) -> Predictor:
         """The predictor as it is now. If there is none yet, `action` is refused."""
@@ -121,11 +132,11 @@ class Model(ABC):
 
     def distance(self, x: Data) -> Tensor:
         """Each input's distance from the data's centre, (n,); 1 is the farthest training input."""
-        raise TypeError(f"{self!r} has no distance(). {NEEDS_FENCE}")
+        raise TypeError(f"{self.as_call()} has no distance(). {NEEDS_FENCE}")
 
     def radius(self, confidence: float) -> float:
         """A distance from which on no input, however it is chosen, gets a higher confidence."""
-        raise TypeError(f"{self!r} cannot be certified. {NEEDS_FENCE}")
+        raise TypeError(f"{self.as_call()} cannot be certified. {NEEDS_FENCE}")
 
     def module(self, level: float | None = None) -> nn.Module:
         """The model as a `torch.nn.Module`, to differentiate, export, or call from many threads.

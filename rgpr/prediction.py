@@ -4,32 +4,21 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rgpr.about import About
 from rgpr.checks import require_extra, share
 from rgpr.decisions import drift
-from rgpr.decisions.calibration import Calibration, Predicted, coverage_in
+from rgpr.decisions.calibration import Predicted, coverage_in
 from rgpr.decisions.drift import Counts
 from rgpr.decisions.p_values import FEWEST_ROWS, PValues
-from rgpr.formula import Names
-from rgpr.information import Information
 from rgpr.intake import positions
-from rgpr.likelihoods import Columns, Likelihood, Numbers
-
-
-class About(NamedTuple):
-    """What all rows of a prediction share."""
-
-    likelihood: Likelihood
-    classes: list[str] | None
-    calibration: Calibration | str  # A text says why there is none.
-    information: Information | None
-    names: Names
+from rgpr.likelihoods import Columns, Numbers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,7 +39,8 @@ class Prediction:
     _index: Any = None  # Of the inputs, if they were a DataFrame.
 
     def __repr__(self) -> str:
-        return f"Prediction(mean={self.mean!r}, variance={self.variance!r})"
+        rows = "1 row" if len(self) == 1 else f"{len(self):,} rows"
+        return f"Prediction for {rows}\n{self._about.described(self.mean.shape[-1])}"
 
     def __len__(self) -> int:
         return len(self.mean)

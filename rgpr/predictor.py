@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
+from rgpr.about import About
 from rgpr.checks import choice, count, warn
 from rgpr.collecting import Collector
 from rgpr.decisions.calibration import UNCALIBRATED, Calibration, Predicted
@@ -23,7 +24,7 @@ from rgpr.intake.reader import Reader
 from rgpr.likelihoods import Classes, Columns, Likelihood
 from rgpr.outputs import Draws, Outputs
 from rgpr.precision import EXACT, Place, surely_finite
-from rgpr.prediction import About, Prediction
+from rgpr.prediction import Prediction
 from rgpr.records import placed
 
 NO_GRADIENT = "predict() has no gradient. For one, call model.module()"

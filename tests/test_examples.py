@@ -14,11 +14,11 @@ from torch.utils.data import DataLoader, TensorDataset
 import rgpr
 from rgpr import metrics
 from rgpr_lab.runner.report import reference
-from tests import cases
+from tests import cases, docstrings
 from tests.test_module import assert_agrees
 
 ROOT = Path(__file__).parents[1]
-ENTRIES = [entry for module in reference.MODULES for entry in reference.entries(module)]
+ENTRIES = [entry for module in reference.MODULES for entry in docstrings.entries(module)]
 CALLABLE = [entry for entry in ENTRIES if entry.name not in reference.MODULES]
 
 
@@ -40,7 +40,7 @@ def assert_prints_what_it_says(text, name):
 
 @pytest.mark.parametrize("entry", CALLABLE, ids=lambda entry: entry.name)
 def test_a_public_name_explains_its_arguments_and_has_an_example(entry):
-    assert list(entry.arguments) == list(entry.signature.parameters if entry.signature else ())
+    assert entry.explained == entry.parameters
     assert ">>> " in entry.example
 
 
@@ -66,14 +66,21 @@ def test_the_examples_on_decisions_and_export_run(capsys):
     train, validation, test = (cases.data(seed=seed) for seed in range(3))
     names |= {"network": cases.network(), "train": train, "validation": validation, "test": test}
     names |= {"x": test[0], "noise": 9 * torch.randn(50, 4)}
-    for page, start in [("decisions.md", "model = "), ("api.md", "module = ")]:
-        exec(next(code for code in blocks(f"docs/{page}") if code.startswith(start)), names)
+    for code in blocks("docs/decisions.md"):
+        exec(code, names)
     assert "AUROC, noise" in capsys.readouterr().out
     session, x = onnxruntime.InferenceSession("model.onnx"), 1.5 * test[0][:20]
     found = session.run(None, {session.get_inputs()[0].name: x.numpy()})
     assert_agrees(
         dict(zip(names["module"](x), found, strict=True)), names["model"].predict(x), 1e-3
     )
+
+
+def test_the_example_of_the_papers_method_runs():
+    names = {"rgpr": rgpr, "network": cases.network(), "x": 1e12 * cases.data()[0]}
+    names |= {"train": cases.data(), "validation": cases.data(seed=1)}
+    exec(blocks("docs/api.md")[0], names)
+    assert names["prediction"].confidence.max() < 1 / 3 + 1e-3
 
 
 def test_the_readmes_example_runs():

@@ -14,7 +14,7 @@ LAB = sorted((ROOT / "notebooks" / "rgpr_lab").rglob("*.py"))
 TESTS = [p for p in ROOT.glob("tests/**/*.py") if p.parent.name not in ("internals", "device")]
 PUBLIC = ["rgpr", "rgpr.cnngp", "rgpr.gp", "rgpr.kernels", "rgpr.metrics", "rgpr.plots"]
 ORDER = """version checks precision torch_settings progress records kernels outputs sums likelihoods
-metrics intake decisions formula information frames prediction collecting
+metrics intake decisions formula information about frames prediction collecting
 predictor module files model bases
 residual extension gaussian_processes gp loading cnngp plots __init__""".split()
 HAND_OVER = ("model.py", "rgpr.extension.radial_sums.RadialSums")  # RGPR(base, taps="radial")

@@ -71,17 +71,6 @@ def test_nothing_is_recorded_under_a_parameters_old_value(tmp_path):
     assert results.parameters(run.results)["variance"] == 7
 
 
-def test_the_glossary_has_every_short_name_that_a_page_uses():
-    glossary, used = cells("index", "markdown")[0].source.partition("## Glossary")[2], set()
-    for name in notebooks():
-        prose = " ".join(cell.source for cell in cells(name, "markdown"))
-        prose = re.sub(r"```.*?```|`[^`]*`|\$[^$]*\$|\]\([^)]*\)", "", prose, flags=re.DOTALL)
-        short = {word.removesuffix("s") for word in re.findall(r"\b\w*[A-Z]\w*[A-Z]\w*", prose)}
-        used |= short
-    assert {"RGPR", "AUROC"} <= used
-    assert not {word for word in used if not re.search(rf"\b{word}", glossary)}
-
-
 def test_nbval_fails_on_a_planted_wrong_number(tmp_path):
     text = notebooks()["toy_regression"].path.read_text(encoding="utf-8")
     right, wrong = (

@@ -1,108 +1,118 @@
-"""Each recipe of the manual, on small networks of the kind that it names."""
+"""Each recipe of the manual, pasted into an empty namespace."""
 
 import re
 
-import lightning
-import onnxruntime
-import pandas as pd
 import pytest
 import tokenizers
-import torch
 import transformers
-from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
 
 import rgpr
-from tests import cases, zoo
-from tests.intake.test_positions import tagger
 from tests.test_examples import ROOT
 
 PAGE = (ROOT / "docs" / "recipes.md").read_text("utf-8")
-WORDS = ["[PAD]", *"the a cat dog sat ran on mat".split()]
+RECIPES = dict(re.findall(r"^## ([^\n]*)\n(?:(?!^## ).)*?```python\n(.*?)```", PAGE, re.S | re.M))
 
 
-def follow(heading, **names):
-    names |= {"rgpr": rgpr, "onnxruntime": onnxruntime}
-    exec(re.search(rf"## {heading}\n.*?```python\n(.*?)```", PAGE, re.DOTALL)[1], names)
-    return names
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
-def sentences():
-    model = tokenizers.models.WordLevel({word: i for i, word in enumerate(WORDS)}, "[PAD]")
-    splitter = tokenizers.Tokenizer(model)
+@pytest.fixture
+def _small_downloads(monkeypatch):
+    """Tiny models take the place of the pretrained ones, which tests/slow downloads."""
+    words = ["[PAD]", "[UNK]", *dict.fromkeys(re.findall(r"[A-Za-z]+", "".join(RECIPES.values())))]
+    splitter = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({word: i for i, word in enumerate(words)}, "[UNK]")
+    )
     splitter.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=splitter, pad_token="[PAD]", model_max_length=12
     )
-    texts = [" ".join(WORDS[i] for i in torch.randint(1, 9, (4 + n % 5,))) for n in range(100)]
-    return {"tokenizer": tokenizer, "texts": texts, "new_texts": ["the cat", "a dog ran"]}
-
-
-def test_a_classifier(capsys):
-    labels = [n % 3 for n in range(100)]
-    follow(
-        "A Hugging Face classifier", classifier=zoo.network("bert"), labels=labels, **sentences()
+    monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", lambda _: tokenizer)
+    config = transformers.BertConfig(
+        vocab_size=len(words),
+        hidden_size=16,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        intermediate_size=16,
     )
-    assert capsys.readouterr().out.count("LABEL_") == 2
+    for task in ("Sequence", "Token"):
+        kind = getattr(transformers, f"AutoModelFor{task}Classification")
+        monkeypatch.setattr(kind, "from_pretrained", lambda _, k=kind: k.from_config(config).eval())
 
 
-def test_an_encoder():
-    encoder, images = nn.Sequential(nn.Conv2d(1, 8, 3), nn.ReLU()), torch.rand(100, 1, 8, 8)
-    found = follow("An encoder.*?", encoder=encoder, images=images, new_images=9 * images[:9])
-    assert found["unusual"].all()
-    assert found["alarm"]
+def follow(heading):
+    assert RECIPES[heading].startswith("import ")
+    exec(RECIPES[heading], names := {})
+    return names
 
 
-def test_a_table(capsys):
-    def frame(seed):
-        x, y = cases.data("regression", outputs=1, seed=seed)
-        return pd.DataFrame(x.numpy(), columns=[*"abcd"]).assign(price=y[:, 0].numpy())
+def test_each_recipe_has_a_test():
+    tested = re.findall(
+        r'follow\("(.*?)"\)', (ROOT / "tests" / "test_recipes.py").read_text("utf-8")
+    )
+    assert RECIPES
+    assert set(RECIPES) <= set(tested)
 
-    tables = {"train": frame(0), "validation": frame(1), "for_sale": frame(2)[[*"dcba"]]}
-    follow("A table", network=cases.network("regression", 1), **tables)
+
+def test_an_imbalanced_table():
+    names = follow("An imbalanced table")
+    found, truth = names["found"], names["y"][5000:].numpy()
+    assert found["prob_failed"].mean() == pytest.approx(truth.mean(), abs=0.015)
+    assert names["flagged"]["reason"][5003] == "column: age"
+
+    def cost(refused):
+        return (refused & (truth == 0)).sum() + 10 * (~refused & (truth == 1)).sum()
+
+    assert cost(found["refuse"]) < cost(found["label"] == "failed")
+
+
+def test_a_weekly_check(capsys):
+    follow("A weekly check for drift")
+    calm, stuck = capsys.readouterr().out.splitlines()
+    assert calm == "week 1 []"
+    assert "'column: income'" in stuck
+    assert "'column: age'" not in stuck
+
+
+def test_retraining():
+    names = follow("After retraining, or with new labels")
+    x, y = names["validation"]
+    sets = rgpr.load("uncertainty.safetensors", names["network"]).predict(x).sets(0.9)
+    assert 0.86 < sets[range(len(y)), y].double().mean() < 0.94
+
+
+def test_a_regression(capsys):
+    follow("A regression on a table")
     assert capsys.readouterr().out.split()[:3] == ["mean", "lower", "upper"]
 
 
+@pytest.mark.usefixtures("_small_downloads")
+def test_a_classifier_of_texts():
+    names = follow("A Hugging Face classifier")
+    assert names["model"].predict(names["new"]).to_frame()["label"].str.startswith("LABEL_").all()
+
+
+@pytest.mark.usefixtures("_small_downloads")
 def test_a_tagger():
-    names = sentences()
-    ids = names["tokenizer"](names["texts"], padding=True, return_tensors="pt")["input_ids"]
-    found = follow("A tagger", tagger=tagger(), tags=(ids % 3).where(ids > 0, -100), **names)
-    assert found["doubtful"].shape == (2, 3)
-    assert not found["doubtful"][0, 2]
+    doubtful = follow("A tagger")["doubtful"]
+    assert doubtful.shape == (2, 4)
+    assert not doubtful[1, 3]
 
 
-class Module(lightning.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.layers = cases.network()
-
-    def forward(self, x):
-        return self.layers(x)
-
-    def training_step(self, batch, _):
-        return cases.loss(self(batch[0]), batch[1])
-
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), 0.01)
-
-
-class Data(lightning.LightningDataModule):
-    def train_dataloader(self):
-        return DataLoader(TensorDataset(*cases.data()), 32, shuffle=True)
-
-    def val_dataloader(self):
-        return DataLoader(TensorDataset(*cases.data(seed=1)), 32)
+def test_an_encoder():
+    assert follow("An encoder, and data without labels")["unusual"].all()
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_lightning_module_and_serving_it(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    trainer = lightning.Trainer(max_epochs=1, accelerator="cpu", barebones=True)
-    found, (x, y) = (
-        follow("A Lightning module", trainer=trainer, module=Module(), data=Data()),
-        cases.data(seed=2),
-    )
-    model = rgpr.load("uncertainty.safetensors", found["module"])
-    served = follow("Serving with ONNX", model=model, x=x)
-    assert (served["labels"] == y.numpy()).mean() > 0.8
-    assert (served["sets"] == model.predict(x).sets(0.9).numpy()).all()
+def test_a_lightning_module():
+    names = follow("A Lightning module")
+    x, y = names["sets"][1].tensors
+    labels = rgpr.load("uncertainty.safetensors", names["module"]).predict(x).labels
+    assert (labels == y).double().mean() > 0.9
+
+
+def test_serving():
+    names = follow("Serving with ONNX")
+    assert (names["sets"] == names["model"].predict(names["x"][:5]).sets(0.9).numpy()).all()

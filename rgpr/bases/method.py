@@ -224,7 +224,7 @@ class BaseMethod(Model):
         self._device = target
         return self
 
-    def __repr__(self) -> str:
+    def as_call(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self._arguments().items())
         return f"{type(self).__name__}({settings})"
 

@@ -68,7 +68,7 @@ class ArcCosineFeatures(Variational):
 class RandomFeatures(ArcCosineFeatures):
     """Φ = √(2σ²/N)·max(0, xΩ) with Ω ~ N(0, Λ⁻¹), so that ΦΦᵀ estimates `kernels.arc_cosine`.
 
-    Ω is `weight`ᵀ with row i divided by ℓᵢ, which is how its KL term comes to carry ℓ².
+    Ω is the transposed `weight`, with row i divided by ℓᵢ. So its KL term carries ℓ².
 
     Args:
         in_features: d.

@@ -1,7 +1,7 @@
 """The most rows that can be answered within an error budget, by Learn then Test.
 
 Thresholds on the confidence are tested in a fixed order, from strict to lenient, each by a binomial
-test (Angelopoulos et al., 2021). docs/decisions.md has the proof.
+test (Angelopoulos et al., 2021). docs/extension.md has the proof.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Sets and intervals that hold the target at a stated level. docs/decisions.md has the proofs."""
+"""Sets and intervals that hold the target at a stated level. docs/extension.md has the proofs."""
 
 import math
 from functools import cache, cached_property

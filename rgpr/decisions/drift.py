@@ -1,6 +1,6 @@
 """Whether a whole batch differs from the held-out rows. A few monitors share one level.
 
-docs/decisions.md has the proof.
+docs/extension.md has the proof.
 """
 
 import math

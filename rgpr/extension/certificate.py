@@ -1,6 +1,6 @@
 """A bound on a classifier's confidence at a given distance, whatever its backbone computes.
 
-docs/decisions.md has the proof. In short: the logits are linear in the features, and the fence is
+docs/extension.md has the proof. In short: the logits are linear in the features, and the fence is
 cubic in them. So the worst case is a maximum over one number, the features' distance g.
 """
 

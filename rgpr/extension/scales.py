@@ -1,6 +1,6 @@
 """Putting the detectors' measures on one scale, and combining them, from inliers alone.
 
-docs/decisions.md explains the formulas:
+docs/extension.md explains the formulas:
 
     variance = σ²·Σ max(s·asinh(u/s), 0)³/3 + σ_f²·Σ max(d − 2, 0)³/3
     overall = c + softplus(2(z − t))/2 + 20·Σ max(d − 2, 0)

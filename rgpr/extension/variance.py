@@ -1,6 +1,6 @@
 """How much variance radial taps add near the data: where doubt helps, and no more than is harmless.
 
-docs/decisions.md explains both rules.
+docs/extension.md explains both rules.
 """
 
 import math

@@ -20,6 +20,7 @@ class Classes(Likelihood):
 
     NAME = "classification"
     OBJECTIVES = ("entropy", "nll", "ood")
+    ANSWERS = ("labels", "probs", "confidence")
 
     def class_count(self, outputs: int) -> int:
         return max(outputs, 2)

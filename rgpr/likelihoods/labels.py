@@ -19,6 +19,7 @@ class Labels(Likelihood):
     """Each output is one label's logit, and a target says for each label whether it applies."""
 
     NAME = "multilabel"
+    ANSWERS = Classes.ANSWERS
 
     def class_count(self, outputs: int) -> int:
         return max(outputs, 1)

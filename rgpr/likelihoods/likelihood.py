@@ -24,6 +24,8 @@ class Likelihood(Record):
 
     NAME: ClassVar[str | None] = None
     OBJECTIVES: ClassVar[tuple[str, ...]] = ("nll",)  # For tuning RGPR, with the default first.
+    ANSWERS: ClassVar[tuple[str, ...]] = ("mean",)  # The names under which a prediction has them.
+    COVERING: ClassVar[str] = "sets(level)"
 
     # Reading data
 

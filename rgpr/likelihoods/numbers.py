@@ -17,6 +17,8 @@ class Numbers(Likelihood):
     """Each output is the mean of one target."""
 
     NAME = "regression"
+    ANSWERS = ("mean", "std")
+    COVERING = "interval(level)"
     noise: Tensor | None = None  # Each output's standard deviation, once it is estimated.
 
     @property

@@ -73,8 +73,8 @@ class RGPR(Model):
         self._variance = _checked_variance(variance)
         self._frozen_from: dict[BaseMethod, BaseMethod] = {}  # If `base` is our copy of another.
 
-    def __repr__(self) -> str:
-        return f"RGPR({self.base!r}, layers={self.layers!r}, taps={self.taps!r})"
+    def as_call(self) -> str:
+        return f"RGPR({self.base.as_call()}, layers={self.layers!r}, taps={self.taps!r})"
 
     @property
     def layers(self) -> list[str] | None:

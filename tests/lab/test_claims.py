@@ -6,7 +6,9 @@ import pytest
 from rgpr_lab import claims, results
 from rgpr_lab.claims import findings, markup
 from rgpr_lab.claims.causes import CAUSES
-from rgpr_lab.claims.verdicts import settings
+from rgpr_lab.claims.tally import Tally
+from rgpr_lab.claims.verdicts import Judged, Outcome, settings
+from rgpr_lab.data.datasets import TITLES
 from rgpr_lab.data.outliers import paper_table
 from rgpr_lab.runner.notebooks.catalogue import notebooks
 
@@ -102,11 +104,11 @@ def test_seeds_are_averaged_before_the_rule_is_applied():
     ("gains", "verdict"),
     [
         ([0.1], "the direction agrees"),
-        ([0.001], "within noise"),
-        ([-0.001], "within noise"),
+        ([0.001], "inconclusive"),
+        ([-0.001], "inconclusive"),
         ([-0.1], "differs"),
         ([0.05, 0.06, 0.07], "the direction agrees"),
-        ([-0.08, 0.06, 0.2], "within noise"),
+        ([-0.08, 0.06, 0.2], "inconclusive"),
     ],
 )
 def test_an_effect_must_be_larger_than_its_noise_and_says_nothing_of_the_values(gains, verdict):
@@ -119,7 +121,7 @@ def test_an_effect_must_be_larger_than_its_noise_and_says_nothing_of_the_values(
 @pytest.mark.parametrize("dataset", ["mnist", "cifar100"])  # on MNIST it is exactly one point
 def test_nothing_differs_from_a_tie_in_the_paper(dataset, tuned):
     found = outcomes("Table 6, the effect", detection(0.6, tuned, dataset=dataset))
-    assert {each.verdict for each in found} == {"not run", "within noise"}
+    assert {each.verdict for each in found} == {"not run", "inconclusive"}
 
 
 @pytest.mark.parametrize(("profile", "best"), [("cpu", "densenet100"), ("paper", "densenet121")])
@@ -134,7 +136,7 @@ def test_a_claim_is_judged_on_the_best_trained_network_of_its_kind(profile, best
 
 @pytest.mark.parametrize(
     ("ends", "verdict"),
-    [((-0.01, 0.0), "met"), ((-0.03, -0.01), "within noise"), ((-0.05, -0.03), "missed")],
+    [((-0.01, 0.0), "met"), ((-0.03, -0.01), "inconclusive"), ((-0.05, -0.03), "missed")],
 )
 def test_an_interval_across_the_bound_is_a_tie(ends, verdict):
     rows = pd.DataFrame(
@@ -148,6 +150,31 @@ def test_an_interval_across_the_bound_is_a_tie(ends, verdict):
     ).assign(notebook="dataset_shift", inputs="harmless", data="data", network="net")
     rows["parameters"] = json.dumps({"profile": "cpu", "dataset": "mnist"})
     assert outcomes("rgpr.fit under harmless shifts", rows)[0].verdict == verdict
+
+
+def test_a_claim_has_the_verdict_of_its_weakest_case():
+    def judged(*verdicts):
+        return Judged(claims.CLAIMS[-1], [Outcome("", "", verdict) for verdict in verdicts])
+
+    assert judged("met", "inconclusive").verdict == judged("inconclusive", "met").verdict
+    board = [
+        judged("met", "inconclusive"),
+        judged("met", "not run"),
+        judged("inconclusive", "missed"),
+    ]
+    tally = Tally(board)
+    assert (tally.unsettled, tally.held, tally.failed) == tuple([each] for each in board)
+
+
+def test_a_case_is_named_after_data_that_its_rule_has_used(recorded):
+    named = [
+        (TITLES[case["dataset"]], outcome.scale)
+        for claim, found in claims.scoreboard(recorded)
+        for case, outcome in zip(claim.cases, found, strict=True)
+        if outcome.seeds and case.get("dataset") in TITLES and not claim.synthetic
+    ]
+    assert named
+    assert not [(title, scale) for title, scale in named if title not in scale]
 
 
 def test_the_scale_names_only_what_the_rule_has_used():

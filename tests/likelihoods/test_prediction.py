@@ -101,3 +101,42 @@ def test_a_prediction_is_frozen_and_says_what_it_lacks():
         _ = classes.std
     with pytest.raises(AttributeError, match="no probabilities"):
         _ = numbers.confidence
+
+
+ASKED = {
+    "labels": lambda p: p.labels,
+    "probs": lambda p: p.probs,
+    "std": lambda p: p.std,
+    "reason": lambda p: p.reason,
+    "p_value": lambda p: p.p_value,
+    "drift": lambda p: p.drift,
+    "sets(level)": lambda p: p.sets(0.8),
+    "interval(level)": lambda p: p.interval(0.8),
+    "accept(max_error)": lambda p: p.accept(0.5),
+}
+
+
+@pytest.mark.parametrize("likelihood", ["classification", "regression"])
+def test_a_repr_offers_just_what_a_prediction_can_give(likelihood):
+    def works(ask, prediction):
+        try:
+            ask(prediction)
+        except (AttributeError, RuntimeError):
+            return False
+        return True
+
+    net = cases.network(likelihood)
+    train, validation = (cases.data(likelihood, seed=seed) for seed in range(2))
+    base = rgpr.LastLayerLaplace(net, likelihood)
+    assert "needs fit(train)" in repr(base)
+    models = [base.fit(train), rgpr.RGPR(base).fit(train).calibrate(validation)]
+    models += [rgpr.fit(net, train, held, likelihood) for held in (validation, validation[0])]
+    for model in models:
+        prediction = model.predict(validation[0][:7])
+        first, described = repr(prediction).split("\n", 1)
+        assert first == "Prediction for 7 rows"
+        assert repr(model).endswith(described)
+        offered = described.partition("has:")[2].replace(",", " ").split()
+        assert {name for name in ASKED if name in offered} == {
+            name for name, ask in ASKED.items() if works(ask, prediction)
+        }

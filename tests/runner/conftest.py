@@ -3,6 +3,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from rgpr_lab.experiments import environment
+from rgpr_lab.runner.report import reference
 
 PARAMETERS = """profile = "quick"  # one of quick, cpu
 rate = 0.5
@@ -11,6 +12,14 @@ name = "a"
 seed = 0
 out = ''
 """
+
+
+@pytest.fixture(autouse=True)
+def _small_site(request, tmp_path, monkeypatch):
+    """The manual and the reference take most of a site's time, so only one test builds them."""
+    if "whole_site" not in request.node.name:
+        monkeypatch.setattr(environment, "MANUAL", tmp_path / "no manual")
+        monkeypatch.setattr(reference, "MODULES", ())
 
 
 @pytest.fixture

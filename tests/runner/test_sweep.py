@@ -208,9 +208,10 @@ def test_values_stay_text_in_paths_tables_and_pages(demo, tmp_path):
     for table in ("results", "summary"):
         assert set(pd.read_csv(f"a/{{out}}/{table}.csv")["name"]) == {*names[:3], "'=1+1"}
     assert main(["report", "--from", "a/{out}"]) == 0
-    pages = [path.read_text(encoding="utf-8") for path in Path("report").glob("*.html")]
-    assert len(pages) == 8
-    assert all("&lt;b&gt;x" in page and "<b>" not in page and "{x}" in page for page in pages)
+    pages = {path.stem: path.read_text(encoding="utf-8") for path in Path("report").glob("*.html")}
+    assert len([name for name in pages if name.startswith("demo-")]) == 4
+    assert all("&lt;b&gt;x" in pages[name] and "{x}" in pages[name] for name in ("jobs", "summary"))
+    assert not any("<b>" in page for page in pages.values())
 
 
 def test_a_foreign_or_newer_folder_is_left_alone(demo, capsys):

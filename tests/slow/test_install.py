@@ -42,7 +42,8 @@ def test_an_installed_package_writes_the_report_with_the_recorded_runs(source, e
     call(elsewhere, "venv/bin/rgpr", "report", "--from", "runs")
     front, claims = (elsewhere / "report" / name for name in ("index.html", "all-claims.html"))
     assert "Recorded cpu run: MNIST" in claims.read_text(encoding="utf-8")
-    assert "data:image/png" in front.read_text(encoding="utf-8")
+    assert 'src="figures/' in front.read_text(encoding="utf-8")
+    assert (elsewhere / "report" / "docs" / "tutorial.html").is_file()
     call(elsewhere, "venv/bin/rgpr", "copy", "mine")
     call(elsewhere, "venv/bin/rgpr", "sweep", "mine/03_toy_regression.ipynb", "--out", "sweep")
 

@@ -49,8 +49,12 @@ def lab(browser, tmp_path):
 
 
 def test_the_sliders_redraw_a_figure_that_is_saved_with_the_notebook(browser, lab):
+    def pictures():
+        found = find(browser, ".jp-OutputArea:has(.still) img")
+        return [image for image in found if image.is_displayed()]
+
     def figure():
-        (image,) = find(browser, ".jp-CodeCell:has(.widget-slider) img")
+        (image,) = pictures()
         return image.size["height"] and image.screenshot_as_base64
 
     def saved():
@@ -66,13 +70,22 @@ def test_the_sliders_redraw_a_figure_that_is_saved_with_the_notebook(browser, la
 
     path = lab("toy_classification")
     browser.execute_script("jupyterapp.commands.execute('notebook:run-all-cells')")
-    wait(browser, figure)
+    wait(browser, lambda: find(browser, ".widget-slider") and figure())
     assert [label.text for label in find(browser, ".widget-slider label")] == ["zoom", "σ²"]
     first = wait(browser, saved)
     move(0)
     wait(browser, lambda: saved() != first)
     lab("toy_classification")  # the page is loaded again, and the kernel goes on
     move(1)
+    assert len(pictures()) == 1
+
+    wait(browser, saved)
+    browser.execute_script("jupyterapp.serviceManager.sessions.shutdownAll()")
+    wait(browser, lambda: "No Kernel" in find(browser, "#jp-main-statusbar")[0].text)
+    lab("toy_classification")  # The sliders have ended with their kernel.
+    wait(browser, lambda: find(browser, ".still img")[0].is_displayed())
+    assert len(pictures()) == 1
+    assert "widget" not in find(browser, ".jp-OutputArea:has(.still)")[0].text
 
 
 def test_tables_fit_the_column_and_their_prose_is_on_the_left(browser, lab):

@@ -11,6 +11,7 @@ from torch.nn import functional
 import rgpr
 from rgpr import metrics
 from tests.test_module import assert_agrees, through_onnx
+from tests.test_recipes import follow
 
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
@@ -115,3 +116,11 @@ def test_a_stock_encoder_and_a_few_unlabelled_texts_are_enough():
     rejected = model.predict(tokenizer([*others, *given], padding=True)).p_value <= 0.05
     assert rejected[:3].all()
     assert rejected[3:].double().mean() < 0.1
+
+
+def test_the_recipes_run_on_the_models_that_they_name():
+    names = follow("A Hugging Face classifier")
+    ordinary, strange = names["model"].predict(names["new"])
+    assert ordinary.to_frame()["label"].item() == "POSITIVE"
+    assert strange.novelty > ordinary.novelty
+    assert follow("A tagger")["doubtful"].shape[0] == 2

@@ -7,7 +7,7 @@ from functools import partial
 
 import pandas as pd
 
-from rgpr_lab.claims.findings import MET, NOISE, Finding, at_most, finding, numbers, text
+from rgpr_lab.claims.findings import INCONCLUSIVE, MET, Finding, at_most, finding, numbers, text
 from rgpr_lab.claims.measured import Measured
 from rgpr_lab.claims.verdicts import NETWORKS, OURS, Claim, datasets
 from rgpr_lab.data.outliers import is_near
@@ -62,7 +62,9 @@ def _costs_little(run: Measured) -> Finding:
 def _leading(leads: pd.DataFrame, margin: float, *tables: pd.DataFrame) -> Finding:
     """Whether leads, given by the `lower` and `upper` ends of their intervals, pass −`margin`."""
     verdict, table = finding(MET, (leads["upper"] >= -margin).all(), *tables)
-    return Finding(NOISE if verdict == MET and leads["lower"].min() <= -margin else verdict, table)
+    return Finding(
+        INCONCLUSIVE if verdict == MET and leads["lower"].min() <= -margin else verdict, table
+    )
 
 
 def _intervals_of(run: Measured, keys: str | list[str], **where: object) -> pd.DataFrame:
@@ -247,7 +249,6 @@ CLAIMS = [
         "Over many splits, each mean share is within three standard errors of its level. Sets may "
         "cover 2 points more, since each class has about 50 held-out images.",
         _levels,
-        datasets("mnist"),
     ),
     Claim(
         OURS,
@@ -257,7 +258,6 @@ CLAIMS = [
         "On each table, its mean interval score is no higher than that of MAPIE's normalised "
         "residuals, with the better of two models of their size.",
         _intervals,
-        datasets("mnist"),
     ),
     Claim(
         OURS,
@@ -267,7 +267,6 @@ CLAIMS = [
         "factor.",
         "For each table and kind of fault, its AUROC is at most 1 point below the best rival's.",
         partial(_on_tables, "wrong rows", "AUROC", 0.01),
-        datasets("mnist"),
     ),
     Claim(
         OURS,
@@ -277,7 +276,6 @@ CLAIMS = [
         "For each table and kind of drift, its share of alarms at the level of 1 % is at most 10 "
         "points lower.",
         partial(_on_tables, "drift", "alarms", 0.1),
-        datasets("mnist"),
     ),
     Claim(
         OURS,

@@ -10,17 +10,17 @@ import pandas as pd
 from rgpr_lab.claims.measured import Measured
 
 NUMBERS, DIRECTION, CONSTRUCTION = "the numbers agree", "the direction agrees", "by construction"
-NOISE, DIFFERS, MET, MISSED = "within noise", "differs", "met", "missed"
+INCONCLUSIVE, DIFFERS, MET, MISSED = "inconclusive", "differs", "met", "missed"
 NOT_COMPARABLE, NOT_RUN = "not comparable", "not run"
 VERDICTS = {  # from the strongest support to none
     NUMBERS: "Ours are the published or the proved values, within the rule's tolerance.",
+    MET: "An aim of this project is reached.",
     DIRECTION: "The effect goes the published way. Its size is not claimed to be the same.",
     CONSTRUCTION: "It is true by construction: it follows from how we built or set up the "
     "experiment, so it is no independent evidence.",
-    NOISE: "A difference that the claim rests on is too small to tell from chance, in our run or "
-    "in the paper.",
+    INCONCLUSIVE: "This is no agreement. A difference that the claim rests on is too small "
+    "to tell from chance, in our run or in the paper.",
     DIFFERS: "The rule fails at our scale, which is often far smaller than the paper's.",
-    MET: "An aim of this project is reached.",
     MISSED: "An aim of this project is not reached.",
     NOT_COMPARABLE: "The published number is of another quantity, or our data are only a stand-in.",
     NOT_RUN: "No run has these measurements.",
@@ -86,7 +86,7 @@ def directed(
     for name in gain.index:
         form = pattern if isinstance(pattern, str) else pattern[name]
         rows[name] = {"ours": text(gain[name], f"+{form}"), "noise": f"± {text(noise[name], form)}"}
-    verdict = NOISE if at_most(gain, noise).any() else DIRECTION
+    verdict = INCONCLUSIVE if at_most(gain, noise).any() else DIRECTION
     return finding(verdict, at_most(-gain, noise).all(), *tables, pd.DataFrame(rows).T)
 
 

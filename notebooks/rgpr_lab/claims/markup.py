@@ -17,7 +17,7 @@ _COLOURS = {
     findings.NUMBERS: "#9fd0f0",
     findings.MET: "#9fd0f0",
     findings.DIRECTION: "#d5eaf8",
-    findings.NOISE: "#f7f0c3",
+    findings.INCONCLUSIVE: "#f7f0c3",
     findings.DIFFERS: "#fbc993",
     findings.MISSED: "#fbc993",
 }
@@ -45,18 +45,18 @@ def share(judged: Judged) -> str:
     return "" if same == len(judged.outcomes) else f"in {same} of {len(judged.outcomes)} cases"
 
 
-def cause(judged: Judged) -> str:
-    """What is known of why the claim differs, if it does."""
-    why = CAUSES.get((judged.claim.source, judged.claim.item))
-    shown = judged.verdict == findings.DIFFERS
-    return f"<em>Why, in the project's own runs:</em> {escape(why)}" if why and shown else ""
+def entry(judged: Judged) -> str:
+    """A claim and its verdict, in one line."""
+    words = f"<strong>{escape(judged.claim.item)}.</strong> {escape(judged.claim.statement)}"
+    return f"{words} {badge(judged.verdict)} {share(judged)}"
 
 
 def evidence(judged: Judged) -> str:
-    """A claim's rule, and for each case its verdict and numbers under that case's anchor."""
+    """A claim's rule, any known cause, and for each case its verdict and numbers."""
     parts = [f"<p><em>The rule:</em> {escape(judged.claim.rule)}</p>"]
-    if why := cause(judged):
-        parts.append(f"<p>{why}</p>")
+    why = CAUSES.get((judged.claim.source, judged.claim.item))
+    if why and judged.verdict == findings.DIFFERS:
+        parts.append(f"<p><em>Why, in the project's own runs:</em> {escape(why)}</p>")
     for outcome in judged.outcomes:
         name = f"<strong>{escape(outcome.case)}</strong> " * bool(outcome.case)
         seeds = "One seed" if outcome.seeds == 1 else f"The mean of {outcome.seeds} seeds"

@@ -9,8 +9,8 @@ import pandas as pd
 from rgpr_lab.claims.findings import (
     AUROC_NOISE,
     DIRECTION,
+    INCONCLUSIVE,
     MET,
-    NOISE,
     NOT_COMPARABLE,
     NUMBERS,
     Finding,
@@ -96,7 +96,9 @@ def _as_in_the_paper(first: str, second: str, run: Measured) -> Finding:
     means = numbers("mean AUROC", ours, ".2%", paper)
     verdict, table = directed(run, gain, AUROC_NOISE, means, pattern=".2%")
     table.loc[name, "published"] = text(lead, "+.2%")
-    return Finding(NOISE if at_most(lead, AUROC_NOISE) and ours.notna().all() else verdict, table)
+    return Finding(
+        INCONCLUSIVE if at_most(lead, AUROC_NOISE) and ours.notna().all() else verdict, table
+    )
 
 
 def _values(run: Measured) -> Finding:

@@ -11,8 +11,8 @@ import pandas as pd
 from rgpr_lab.claims.far_away import uniform
 from rgpr_lab.claims.findings import (
     DIRECTION,
+    INCONCLUSIVE,
     MET,
-    NOISE,
     NUMBERS,
     Finding,
     at_most,
@@ -79,7 +79,7 @@ def _figure_1(run: Measured) -> Finding:
     table = numbers("times the best rival's", ratio, ".2f")
     if margin.any():
         table["noise"] = "± " + numbers("times the best rival's", margin, ".2f")["ours"]
-    verdict = DIRECTION if (ratio <= 1.1).all() else NOISE
+    verdict = DIRECTION if (ratio <= 1.1).all() else INCONCLUSIVE
     return finding(verdict, (ratio - margin <= 1.1).all(), table)
 
 

@@ -48,6 +48,7 @@ class Outcome(NamedTuple):
     scale: str = ""
     seeds: int = 0  # of the method that has the fewest
     most_seeds: int = 0
+    profile: str = ""
 
 
 @dataclass(frozen=True)
@@ -83,9 +84,10 @@ class Claim:
                 verdict, numbers = self.judge(run)
             except MissingError:
                 continue
-            if run.parameters["profile"] == "quick" and not self.synthetic:
+            profile = run.parameters["profile"]
+            if profile == "quick" and not self.synthetic:
                 verdict = NOT_COMPARABLE
-            return Outcome(name, anchor, verdict, numbers, run.scale, *run.seed_counts)
+            return Outcome(name, anchor, verdict, numbers, run.scale, *run.seed_counts, profile)
         return Outcome(name, anchor, NOT_RUN)
 
 

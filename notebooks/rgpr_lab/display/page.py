@@ -18,9 +18,9 @@ from PIL import Image
 warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
 
 
-def show(markup: str, text: str) -> None:
+def show(html: str, text: str) -> None:
     """Display HTML, with a plain text for terminals."""
-    display({"text/html": markup, "text/plain": text}, raw=True)
+    display({"text/html": html, "text/plain": text}, raw=True)
 
 
 def say(*sentences: str) -> None:
@@ -29,9 +29,14 @@ def say(*sentences: str) -> None:
     show(f'<p class="finding">{escape(text)}</p>', text)
 
 
-def fold(summary: str, markup: str) -> str:
+def caption(item: str) -> None:
+    """Name what the next figure or table reproduces, such as "RGPR paper, Table 2"."""
+    show(f'<p class="reproduces"><strong>{escape(item)}</strong></p>', item)
+
+
+def fold(summary: str, html: str) -> str:
     """HTML that opens on a click. Both arguments are HTML."""
-    return f'<details><summary style="cursor: pointer">{summary}</summary>{markup}</details>'
+    return f'<details><summary style="cursor: pointer">{summary}</summary>{html}</details>'
 
 
 @contextmanager
@@ -39,7 +44,7 @@ def folded(title: str) -> Iterator[None]:
     """Gather all that a block displays into one output, which opens on a click."""
     with capture_output(stdout=False, stderr=False) as captured:
         yield
-    show(fold(escape(title), "".join(map(_markup, captured.outputs))), title)
+    show(fold(escape(title), "".join(map(markup, captured.outputs))), title)
 
 
 def drawn(draw: Callable[[], object]) -> Any:
@@ -50,7 +55,8 @@ def drawn(draw: Callable[[], object]) -> Any:
     return output
 
 
-def _markup(output: Any) -> str:
+def markup(output: Any) -> str:
+    """A displayed table or figure as HTML."""
     if (picture := output.data.get("image/png")) is None:
         return str(output.data["text/html"])
     png = base64.b64decode(picture) if isinstance(picture, str) else picture

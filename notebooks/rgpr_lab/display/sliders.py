@@ -10,9 +10,18 @@ from typing import Any
 
 import IPython
 import ipywidgets
-from IPython.display import display
+from IPython.display import DisplayHandle, display
 
 from rgpr_lab.display import page
+
+# A widget ends with its kernel, and JupyterLab then shows an error in its place. These rules hide
+# that error, and show the still figure instead.
+_WITHOUT_SLIDERS = """<style>
+.jp-OutputArea:has(.still):not(:has(.widget-slider)) {
+    [data-mime-type*="widget-view"] { display: none; }
+    .still { display: block !important; }
+}
+</style>"""
 
 
 def show(draw: Callable[..., None], **ranges: tuple[str, float, float, float]) -> None:
@@ -31,25 +40,23 @@ def show(draw: Callable[..., None], **ranges: tuple[str, float, float, float]) -
         )
         for name, (label, start, least, most) in ranges.items()
     }
-    display(ipywidgets.HBox([*sliders.values()]))
+    box = ipywidgets.HBox([*sliders.values()])
+    display(box._repr_mimebundle_() | {"text/plain": ""}, raw=True)
     picture = ipywidgets.Image(layout={"max_width": "100%"})
+    still, live = DisplayHandle(), DisplayHandle()
 
-    def output() -> dict[str, Any]:
-        """A widget, which outlives a reload of the page, and a picture for the saved notebook."""
+    def redraw(send: Callable[..., None]) -> None:
+        """The widget outlives a reload of the page, and the plain picture is for other viewers."""
         new = page.drawn(partial(draw, **{name: each.value for name, each in sliders.items()}))
         png = new.data["image/png"]
         picture.value = base64.b64decode(png) if isinstance(png, str) else png
-        return {
-            "obj": picture._repr_mimebundle_() | new.data,
-            "metadata": new.metadata,
-            "raw": True,
-        }
+        hidden = f'<div class="still" style="display: none">{page.markup(new)}</div>'
+        send(still, {"text/html": _WITHOUT_SLIDERS + hidden}, raw=True)
+        send(live, picture._repr_mimebundle_() | new.data, metadata=new.metadata, raw=True)
 
-    first = output()
-    handle = display(first.pop("obj"), **first, display_id=True)
-
+    redraw(DisplayHandle.display)
     for slider in sliders.values():
-        slider.observe(lambda _: handle.update(**output()), "value")
+        slider.observe(lambda _: redraw(DisplayHandle.update), "value")
 
 
 def _attended() -> bool:

@@ -121,11 +121,8 @@ def verdicts(notebook: str, runs: Sequence[pd.DataFrame], caption: str) -> None:
     folds, lines = [], [caption]
     for judged in claims.scoreboard(runs, notebook):
         if judged.verdict != NOT_RUN:
-            claim, share = judged.claim, markup.share(judged)
-            words = f"<strong>{html.escape(claim.item)}.</strong> {html.escape(claim.statement)}"
-            summary = f"{words} {markup.badge(judged.verdict)} {share}"
-            folds.append(page.fold(summary, markup.evidence(judged)))
-            lines.append(f"{claim.item}: {judged.verdict} {share}".strip())
+            folds.append(page.fold(markup.entry(judged), markup.evidence(judged)))
+            lines.append(f"{judged.claim.item}: {judged.verdict} {markup.share(judged)}".strip())
     head = f"<p><em>{html.escape(caption)} Click a claim for its rule and its numbers.</em></p>"
     page.show(f'<div class="claims">{head}{"".join(folds)}</div>', "\n".join(lines))
 

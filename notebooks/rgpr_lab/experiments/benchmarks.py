@@ -42,7 +42,8 @@ def best_batches(network: nn.Module, x: Tensor) -> tuple[Tensor, ...]:
     def seconds(batches: tuple[Tensor, ...]) -> float:
         return min(_seconds(lambda: [*map(network, batches)], x.device) for _ in range(2))
 
-    return min((x.split(size) for size in _BATCH_SIZES), key=seconds)
+    options: list[tuple[Tensor, ...]] = [x.split(size) for size in _BATCH_SIZES]
+    return min(options, key=seconds)
 
 
 def _seconds(job: Job, device: torch.device | None) -> float:

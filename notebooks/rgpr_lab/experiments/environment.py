@@ -7,9 +7,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parents[1]
-# In a clone this package lies among the notebooks. A wheel has those inside it, and no networks.
+# In a clone this package lies among the notebooks. A wheel has those and the manual inside it.
 NOTEBOOKS = PACKAGE / "notebooks" if (PACKAGE / "notebooks").is_dir() else PACKAGE.parent
 COMMITTED_NETWORKS = NOTEBOOKS.parent / "networks"
+MANUAL = PACKAGE / "docs" if (PACKAGE / "docs").is_dir() else NOTEBOOKS.parent / "docs"
 LIBRARY = Path(find_spec("rgpr").origin).resolve().parent  # type: ignore[union-attr, arg-type]
 
 

@@ -17,11 +17,9 @@ import filelock
 import safetensors
 
 STAMP = "rgpr_sources"  # in an executed notebook's metadata
-ZIP_MARK = b"rg\x02\x00pr"  # an extra field of a zipped notebook
-_MARKS = {  # by suffix: how every release's files of that kind start
+_MARKS = {  # by suffix: how our files start. Since 0.3, a site also has a list of its own files.
     ".csv": rb"format_version,notebook,|notebook,.*,mean,std,runs\b|row,.*,lower_95,upper_95,"
     rb"|table,dataset,method,variant,inputs,metric,value\b",
-    ".zip": rb"(?s)PK\x03\x04.{26}[^/]*?\.ipynb" + re.escape(ZIP_MARK),
     ".html": rb"(?s)<!doctype html>.*<title>[^<]* \xc2\xb7 rgpr</title>",
 }
 _START = 2**20  # bytes in which a mark must lie
@@ -100,7 +98,7 @@ def _is_ours(path: Path) -> bool:
         model = path.with_name("your_own_model.safetensors")
         return model.is_file() and _is_model(model)
     with path.open("rb") as stream:
-        return bool(re.match(_MARKS[path.suffix], stream.read(_START)))
+        return path.suffix in _MARKS and bool(re.match(_MARKS[path.suffix], stream.read(_START)))
 
 
 def _is_model(path: Path) -> bool:

@@ -35,12 +35,12 @@ _FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")  # the last, so that `read` can
 
 def write(path: Path, frame: pd.DataFrame) -> None:
     """Write a CSV file in which no spreadsheet can take a text for a formula."""
-    write_atomically(path, _encoded(frame))
+    write_atomically(path, content(frame))
 
 
 def holds(path: Path, frame: pd.DataFrame) -> bool:
     """Whether the file is just what `write` makes of this table."""
-    return path.is_file() and path.read_bytes() == _encoded(frame)
+    return path.is_file() and path.read_bytes() == content(frame)
 
 
 def count(path: Path) -> int:
@@ -48,7 +48,9 @@ def count(path: Path) -> int:
     return max(0, sum(bool(line.strip(b", \0")) for line in path.read_bytes().splitlines()) - 1)
 
 
-def _encoded(frame: pd.DataFrame) -> bytes:
+def content(frame: pd.DataFrame) -> bytes:
+    """The bytes that `write` writes."""
+
     def inert(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA) else cell
 

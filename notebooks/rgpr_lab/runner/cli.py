@@ -14,11 +14,11 @@ from rgpr_lab.runner.notebooks import catalogue
 
 _NEEDED = (
     "papermill",
-    "nbconvert",
+    "myst_nb",
+    "furo",
     "latex2mathml",
     "seaborn",
     "distributed",
-    "docstring_parser",
     "chardet",
     "cryptography",
 )

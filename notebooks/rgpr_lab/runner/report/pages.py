@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,8 +14,8 @@ from rgpr_lab.claims import verdicts
 from rgpr_lab.experiments import results_file
 from rgpr_lab.runner.notebooks import catalogue
 from rgpr_lab.runner.notebooks.execution import finished, require_room
-from rgpr_lab.runner.report import running, site
-from rgpr_lab.runner.report.site import Page
+from rgpr_lab.runner.report import publishing, running, site
+from rgpr_lab.runner.report.notebook_page import Page
 from rgpr_lab.runner.sweeps import grid, sweep_folder
 
 _WITH_RECORDED = (
@@ -36,7 +37,8 @@ def of_new_run(shared: Mapping[str, str], out: Path) -> bool:
         )
         for notebook in catalogue.notebooks().values()
     ]
-    site.require_room([_page_name(notebook) for notebook, _ in jobs], [], out)
+    names = [*site.OWN_PAGES, *(_page_name(notebook.name) for notebook, _ in jobs)]
+    publishing.require_room((f"{name}.html" for name in names), out)
     for notebook, parameters in jobs:
         require_room(notebook, parameters, out)
     running.run([grid.Job(*job) for job in jobs], out)
@@ -63,7 +65,9 @@ def _of_runs(paths: list[Path], what: str, out: Path) -> bool:
             k: v for k, v in parameters.items() if k != "out" and notebook.defaults.get(k) != v
         }
         problem = "" if finished(executed) else "failed. Its page shows how far it came."
-        pages.append(Page(_page_name(notebook), notebook.name, grid.describe(given), path, problem))
+        pages.append(
+            Page(_page_name(notebook.name), notebook.name, grid.describe(given), path, problem)
+        )
         if not problem and (table := path.with_name(f"{notebook.name}.csv")).exists():
             profile = parameters.get("profile", notebook.defaults.get("profile"))
             runs.append(results_file.read(table).assign(origin=f"This {profile} run"))
@@ -78,13 +82,18 @@ def _of_sweep(folder: sweep_folder.SweepFolder, out: Path) -> bool:
         path, label = folder.folder(key) / record.file, grid.describe(record.given)
         problems = {"failed": f"failed: {record.error}", "waiting": "has not run yet."}
         executed = path if path.is_file() else None
-        pages.append(Page(key, record.notebook, label, executed, problems.get(record.status, "")))
+        problem = problems.get(record.status, "")
+        pages.append(Page(_page_name(key), record.notebook, label, executed, problem, is_job=True))
     site.write(pages, verdicts.settings(tables["results.csv"]), _SWEEP_ALONE, tables, out)
     return _complete(pages)
 
 
-def _page_name(notebook: catalogue.Notebook) -> str:
-    return "guide" if notebook.name == "index" else notebook.name
+def _page_name(name: str) -> str:
+    """A name that a link can hold, and that none of the site's own pages has."""
+    if name == "index":
+        return "guide"
+    plain = re.sub(r"[^\w-]", lambda found: f"-{ord(found[0]):x}", name)
+    return f"{plain}-notebook" if plain in (*site.OWN_PAGES, *site.SWEEP_PAGES, "self") else plain
 
 
 def _complete(pages: list[Page]) -> bool:

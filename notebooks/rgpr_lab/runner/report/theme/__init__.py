@@ -1,0 +1,1 @@
+"""Sphinx's settings and styles."""
