@@ -12,7 +12,10 @@ READY := .venv/.installed
 report: $(READY)
 	$(BIN)/rgpr report --out report
 
-test: lint unit simulated nbval
+# mypy uses only one core, so it runs beside the tests.
+test: $(READY)
+	$(MAKE) --jobs=2 lint unit
+	$(MAKE) simulated nbval
 
 # Also needs git, chromium, chromedriver, and micromamba, mamba or conda.
 test-all: test

@@ -164,9 +164,9 @@ def class_logits(outputs: Tensor) -> Tensor:
 def shrunk(logits: Tensor, variance: Tensor) -> Tensor:
     """The logits over √(1 + π·variance / 8). Their softmax is the probit approximation, eq. 2.
 
-    They are centred first, because the formula, unlike softmax, would change if all were shifted.
+    If their variances differ they are centred first, or a shift of all would change the result.
     """
-    if logits.shape[-1] > 1:
+    if variance.shape[-1] > 1:
         logits = logits - logits.mean(dim=-1, keepdim=True)
     return class_logits(logits * (math.pi / 8 * variance + 1).rsqrt())
 

@@ -1,7 +1,7 @@
 """A base method's outputs on some rows, kept so that tuning need not run the network again."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -95,12 +95,17 @@ class HeldOut:
 
     def counts(self, residual: Tensor) -> Tensor:
         """How many of these rows the probabilities expect in each class, if there are classes."""
-        found = self.likelihood.answers(Samples(self.means), self.variance + residual, None)
-        return found["probs"].sum(dim=0) if found else torch.zeros(0)
+        total = torch.zeros(self.likelihood.class_count(self.means.shape[2]), dtype=torch.float64)
+        for means, variance in self._blocks(self.variance + residual) if len(total) else ():
+            total += self.likelihood.answers(Samples(means), variance, None)["probs"].sum(dim=0)
+        return total
 
     def _mean(self, score: Callable[..., Tensor], first: Tensor, second: Tensor) -> Tensor:
-        """Of `score(means, first, second)`, over some rows at a time."""
-        size = max(1, _AT_ONCE // self.means[:, 0].numel())
-        blocks = zip(self.means.split(size, 1), first.split(size), second.split(size), strict=True)
-        totals = [score(*block) * len(block[1]) for block in blocks]
+        """Of `score(means, first, second)`."""
+        totals = [score(*block) * len(block[1]) for block in self._blocks(first, second)]
         return torch.stack(totals).sum() / len(first)
+
+    def _blocks(self, *columns: Tensor) -> Iterator[tuple[Tensor, ...]]:
+        """The means and these columns, for some rows at a time."""
+        size = max(1, _AT_ONCE // self.means[:, 0].numel())
+        return zip(self.means.split(size, 1), *(each.split(size) for each in columns), strict=True)

@@ -23,15 +23,17 @@ def ratios(
     """Each job's time as a multiple of the reference's: the median over interleaved rounds.
 
     Every job is timed between two runs of the reference, so a slow spell of the machine cancels.
-    A first, untimed run of each warms the caches. `device` is where they run, if not on the CPU.
+    Before several rounds, an untimed run warms the caches. `device` is where the jobs run.
     """
     found: dict[str, list[float]] = {name: [] for name in jobs}
-    for job in (reference, *jobs.values()):
+    for job in (reference, *jobs.values()) if rounds > 1 else ():
         job()
+    before = _seconds(reference, device)
     for _ in range(rounds):
         for name, job in jobs.items():
-            before, during, after = (_seconds(j, device) for j in (reference, job, reference))
+            during, after = _seconds(job, device), _seconds(reference, device)
             found[name].append(2 * during / (before + after))
+            before = after
     return {name: statistics.median(values) for name, values in found.items()}
 
 
