@@ -41,7 +41,7 @@ def cubic_spline(x1: Tensor, x2: Tensor, variance: float = 1.0, *, start: float 
 
 
 def dscs(x1: Tensor, x2: Tensor, variance: float = 1.0) -> Tensor:
-    """The double-sided cubic spline kernel (eq. 3), in O(n·m) memory.
+    """The double-sided cubic spline kernel (equation 3), in O(n·m) memory.
 
     Each coordinate gives σ²·m²(3M − m)/6, with m and M the smaller and the larger absolute value,
     or zero if the signs differ. The kernel is the mean over coordinates.

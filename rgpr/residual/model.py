@@ -27,7 +27,7 @@ from rgpr.torch_settings import shielded
 
 
 class RGPR(Model):
-    """Adds Σₗ σₗ²·k(hₗ, hₗ) to the variance of each of a base method's outputs (eq. 8).
+    """Adds Σₗ σₗ²·k(hₗ, hₗ) to the variance of each of a base method's outputs (equation 8).
 
     k is the double-sided cubic spline kernel and hₗ the activations at tap l. The sum grows with
     the cube of the distance from the data, so a classifier's confidence falls to 1/C there.

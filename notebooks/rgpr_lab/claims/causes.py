@@ -7,25 +7,25 @@ from rgpr_lab.claims.verdicts import PAPER, POSTER
 CAUSES = {
     (PAPER, "Fig. 3"): "The added variance grows with the distance from the mean of all the data, "
     "on hidden layers too, and the empty middle of the four blobs is close to that mean. Measuring "
-    "from each class's own centre mends it, as the toy classification notebook shows. We have not "
+    "from each class's own centre mends it, as “The idea, in pictures” shows. We have not "
     "found why the paper's picture looks different.",
     (PAPER, "Table 1, with RGPR"): "No cause was found. Only SWAG on CIFAR-100 differs: ours is at "
     "the lowest confidence that 10 samples allow, and the paper's stays above that.",
-    (PAPER, "Table 1, bases alone"): "For last-layer Laplace on CIFAR-10, the differences notebook "
+    (PAPER, "Table 1, bases alone"): "For last-layer Laplace on CIFAR-10, “Why our numbers differ” "
     "shows two causes: our short training, and the authors' weaker prior. They close part of the "
     "gap. On MNIST the training is not the cause, since the LeNet and SWAG have had the paper's "
     "100 and 50 epochs, and we have not found what is. No other cause has been shown.",
     (PAPER, "Table 2, the values"): "No cause has been shown. The network is fully trained, but it "
     "is a public ResNet-56 and not the paper's ResNet-18. On uniform noise, the authors' prior and "
-    "damping are not the cause, as the differences notebook shows.",
-    (PAPER, "Table 3"): "For last-layer Laplace the differences notebook shows two causes, which "
+    "damping are not the cause, as “Why our numbers differ” shows.",
+    (PAPER, "Table 3"): "For last-layer Laplace “Why our numbers differ” shows two causes, which "
     "close most of the gap. Our standardized activations get more variance than raw ones do, and "
     "on CIFAR-10 a briefly trained network's confidence is more easily shaken.",
     (PAPER, "Table 4, the values of SWAG"): "No cause was found. The worst are two far-away error "
     "bars without RGPR, at 1.6 and 0.6 times the paper's. We use the library's SWAG with the "
     "authors' optimiser, and not their own implementation.",
     (PAPER, "Table 6, the values"): "On MNIST only LLL alone differs: our LeNet is surer of bright "
-    "uniform noise than of digits. The differences notebook shows that the authors' prior, damping "
+    "uniform noise than of digits. “Why our numbers differ” shows that the authors' prior, damping "
     "and 100 epochs do not mend that, and we have not found what does. For SVHN and CIFAR-100 no "
     "cause has been shown.",
     (PAPER, "Table 7, the effect"): "No cause was found. In the paper RGPR makes the DenseNets of "
