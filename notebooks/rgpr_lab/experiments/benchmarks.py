@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import statistics
 import time
@@ -69,6 +70,7 @@ def peak_megabytes(job: Job) -> float:
     The profiler sees no memory of Apple's GPUs, so give it a job that runs on the CPU.
     """
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs its start and stop
+    gc.collect()  # or it warns of earlier tensors that are freed meanwhile
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=True) as trace:
         job()
     profiler: Any = trace.profiler
