@@ -20,6 +20,7 @@ from rgpr_lab.runner.notebooks.catalogue import notebooks
 pytestmark = pytest.mark.xdist_group("report")  # so that only one process makes it
 WIDTHS = pytest.mark.parametrize("width", [1280, 390])  # of a laptop, and of a phone
 UNFOLD = "document.querySelectorAll('details').forEach(each => each.open = true)"
+OWN_TEXT = "[...each.childNodes].map(node => node.nodeValue).join(' ')"  # without any code
 SCROLLED = """return [...document.querySelectorAll(arguments[0])]
     .filter(each => each.clientWidth && each.scrollWidth > each.clientWidth + 1)
     .map(each => each.textContent.trim().slice(0, 60))"""
@@ -94,7 +95,7 @@ def test_every_page_is_whole_and_has_one_name(browser, report):
             continue
         (title,) = every(browser, "article h1", "each.firstChild.textContent")
         assert title in every(browser, ".sidebar-tree a[href='#']", "each.textContent")
-        prose = " ".join(every(browser, "article p", "each.textContent"))
+        prose = " ".join(every(browser, "article p", OWN_TEXT))
         assert not any(each in prose for each in ("$", "&lt;", "/tmp", "Warning:")), page.name
         assert all(any_there(browser, "article img", "each.naturalWidth && each.alt.length > 20"))
         assert all(any_there(browser, "math", "each.getBoundingClientRect().width"))
@@ -103,7 +104,7 @@ def test_every_page_is_whole_and_has_one_name(browser, report):
         for link in every(browser, "a", "each.href"):
             if link.startswith("file:"):
                 assert Path(url2pathname(urlsplit(link).path)).is_file(), (page.name, link)
-        if page.stem in notebooks().keys() - {"index"}:
+        if page.parent == report and page.stem in notebooks().keys() - {"index"}:
             downloads = " ".join(every(browser, "a[download]", "each.href"))
             assert all(end in downloads for end in (".zip", "this-run.csv", "published.csv"))
     assert formulas > 50
@@ -155,9 +156,9 @@ def test_only_code_and_tables_may_have_to_be_scrolled(browser, report, width):
     for page in pages(report):
         visit(browser, page, width)
         browser.execute_script(UNFOLD)
-        clipped[page.name] = browser.execute_script(SCROLLED, "html, math, .cell_output .output")
+        clipped[page] = browser.execute_script(SCROLLED, "html, math, .cell_output .output")
         edges = any_there(browser, ".figure img", "each.getBoundingClientRect().right")
-        clipped[page.name] += [edge for edge in edges if edge > width]
+        clipped[page] += [edge for edge in edges if edge > width]
     assert not {name: found for name, found in clipped.items() if found}
 
 

@@ -18,7 +18,7 @@ from rgpr_lab.display import page
 # that error, and show the still figure instead.
 _WITHOUT_SLIDERS = """<style>
 .jp-OutputArea:has(.still):not(:has(.widget-slider)) {
-    [data-mime-type*="widget-view"] { display: none; }
+    .jp-OutputArea-output:is(.lm-Panel, .jp-RenderedImage) { display: none; }
     .still { display: block !important; }
 }
 </style>"""

@@ -36,7 +36,8 @@ def _block(html: str, kind: str = "") -> Markup:
 
 def scrollable(html: str) -> Markup:
     """With each table in a box that scrolls sideways."""
-    return Markup(_TABLE.sub(r'<div class="table-wrapper" tabindex="0">\g<0></div>', html))
+    box = r'<div class="table-wrapper container" tabindex="0">\g<0></div>'
+    return Markup(_TABLE.sub(box, html))
 
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
