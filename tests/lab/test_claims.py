@@ -166,10 +166,10 @@ def test_a_claim_has_the_verdict_of_its_weakest_case():
     assert (tally.unsettled, tally.held, tally.failed) == tuple([each] for each in board)
 
 
-def test_a_case_is_named_after_data_that_its_rule_has_used(recorded):
+def test_a_case_is_named_after_data_that_its_rule_has_used(board):
     named = [
         (TITLES[case["dataset"]], outcome.scale)
-        for claim, found in claims.scoreboard(recorded)
+        for claim, found in board
         for case, outcome in zip(claim.cases, found, strict=True)
         if outcome.seeds and case.get("dataset") in TITLES and not claim.synthetic
     ]
@@ -189,26 +189,31 @@ def recorded():
     return runs
 
 
-def test_only_lsun_lacks_a_recorded_run(recorded):
+@pytest.fixture(scope="module")
+def board(recorded):
+    return claims.scoreboard(recorded)
+
+
+def test_only_lsun_lacks_a_recorded_run(board):
     absent = [
         (claim.item, outcome.case)
-        for claim, found in claims.scoreboard(recorded)
+        for claim, found in board
         for outcome in found
         if outcome.verdict == "not run" and not claim.synthetic and "LSUN" not in claim.item
     ]
     assert absent == []
 
 
-def test_exactly_the_claims_that_differ_say_why_or_that_nobody_knows(recorded):
-    board = [judged for judged in claims.scoreboard(recorded) if not judged.claim.synthetic]
+def test_exactly_the_claims_that_differ_say_why_or_that_nobody_knows(board):
+    board = [judged for judged in board if not judged.claim.synthetic]
     differing = [judged for judged in board if judged.verdict == findings.DIFFERS]
     assert differing == [judged for judged in board if "Why" in markup.evidence(judged)]
     synthetic = {(claim.source, claim.item) for claim in claims.CLAIMS if claim.synthetic}
     assert set(CAUSES) - synthetic == {(j.claim.source, j.claim.item) for j in differing}
 
 
-def test_every_case_has_an_anchor_of_its_own(recorded):
-    anchors = [each.anchor for judged in claims.scoreboard(recorded) for each in judged.outcomes]
+def test_every_case_has_an_anchor_of_its_own(board):
+    anchors = [each.anchor for judged in board for each in judged.outcomes]
     anchors += [claim.anchor for claim in claims.CLAIMS]
     assert len(set(anchors)) == len(anchors)
 

@@ -39,6 +39,7 @@ def test_a_foreign_file_is_refused_before_anything_runs(command, name, add, caps
     assert not Path("ran").exists()
 
 
+@pytest.mark.slow
 def test_rgprs_own_files_are_replaced_until_they_are_edited(add, capsys):
     add("1_demo", "pass")
     for command in ["report", "report", f"report --from {SAVED / 'sweep'}"] + ["run demo"] * 2:
