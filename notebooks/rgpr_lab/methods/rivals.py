@@ -15,6 +15,7 @@ from rgpr import metrics
 from rgpr_lab.networks.activations import Seen
 
 Score = Callable[[Seen], Tensor]  # higher is stranger
+_TIED = 1e-4  # in AUROC
 
 
 def fitted(
@@ -30,7 +31,9 @@ def fitted(
     size, features = head.in_features, train.features
 
     def best(candidates: Iterator[Score]) -> Score:
-        return max(candidates, key=lambda f: metrics.auroc(-_all(f, inliers), -_all(f, outliers)))
+        """Of settings that tie it takes the first, so that rounding does not choose among them."""
+        found = {f: metrics.auroc(-_all(f, inliers), -_all(f, outliers)) for f in candidates}
+        return next(f for f, auroc in found.items() if auroc >= max(found.values()) - _TIED)
 
     def on_features(each: Any, change: Callable[[Tensor], Tensor] = lambda f: f) -> Score:
         each.fit_features(change(features), labels)
