@@ -18,7 +18,6 @@ dependencies:
   - distributed>=2025.1
   - docutils>=0.21
   - filelock>=3.13
-  - furo>=2025.7.19
   - huggingface_hub>=1.3
   - ipykernel>=6.29
   - ipython>=8.20
@@ -47,6 +46,7 @@ dependencies:
   - transformers>=5
   - pip:
       - chardet>=7.8
+      - furo>=2025.7.19
       - onnx>=1.17
       - onnx-ir>=0.1.16
       - onnxruntime>=1.20
