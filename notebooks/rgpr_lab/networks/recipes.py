@@ -82,10 +82,6 @@ class Recipe:
             return self.lr * (0.1 + 9 * progress)
         return self.lr * (1 + math.cos(math.pi * (progress - 0.1) / 0.9)) / 2
 
-    def augmented(self, x: Tensor) -> Tensor:
-        """A batch of training inputs, changed at random."""
-        return noise.augment(x, self.shift, self.flip)
-
     def loss(self, network: nn.Module, x: Tensor, y: Tensor, rows: int) -> Tensor:
         """What training minimises, on one batch out of `rows` examples."""
         outputs, y = network(x).float(), sent(y, x.device)
@@ -106,24 +102,6 @@ class Recipe:
         """The name of the trained network's file, which any change of recipe or data changes."""
         key = hashlib.sha256(self.describe(data).encode()).hexdigest()[:12]
         return f"{data.name}-{self.architecture}-{key}.safetensors"
-
-
-@dataclass(frozen=True)
-class LeNetRecipe(Recipe):
-    """The RGPR paper's LeNet, which has no BatchNorm, and sees only half of its images cropped."""
-
-    batch_norm: bool = False
-    cropped: float = 0.5
-
-    def build(self, data: Splits) -> nn.Module:
-        """The untrained network."""
-        with training.seeded(self.seed):
-            return architectures.lenet(data.outputs, self.width, self.dropout, self.batch_norm)
-
-    def augmented(self, x: Tensor) -> Tensor:
-        """A batch of training images, some of which are cropped."""
-        chosen = sent(torch.rand(len(x), 1, 1, 1) < self.cropped, x.device)
-        return torch.where(chosen, super().augmented(x), x)
 
 
 def trained(recipe: Recipe, data: Splits, device: torch.device) -> nn.Module:
@@ -238,7 +216,7 @@ def _train(recipe: Recipe, data: Splits, device: torch.device, path: Path) -> No
 
     def loss(x: Tensor, y: Tensor) -> Tensor:
         optimizer.param_groups[0]["lr"] = recipe.rate(next(steps) / (recipe.epochs * per_epoch))
-        x = recipe.augmented(x)
+        x = noise.augment(x, recipe.shift, recipe.flip)
         masks = noise.MasksFromCpu() if recipe.dropout else nullcontext()
         with torch.autocast(device.type if mixed else "cpu", torch.bfloat16, enabled=mixed), masks:
             return recipe.loss(network, x, y, rows)
