@@ -131,6 +131,7 @@ def test_new_rows_are_matched_by_name_and_keep_their_ids(tmp_path):
         table.new_rows(tmp_path / "b.csv")
 
 
+@pytest.mark.slow
 def test_the_notebook_reports_first_on_the_table_and_predicts_a_second(
     tmp_path, monkeypatch, capsys
 ):

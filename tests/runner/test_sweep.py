@@ -226,6 +226,7 @@ def test_a_foreign_or_newer_folder_is_left_alone(demo, capsys):
     assert Path("out/results.csv").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_a_job_whose_input_file_has_changed_runs_again_and_loses_nothing(demo, capsys):
     command = "sweep demo --grid name=a.txt,b.txt --out out --workers 2".split()
     for name in ("a.txt", "b.txt"):
