@@ -8,7 +8,7 @@ from rgpr_lab.data.datasets import Splits
 from rgpr_lab.experiments.checks import choice
 from rgpr_lab.networks import public
 from rgpr_lab.networks.given import Given
-from rgpr_lab.networks.recipes import Recipe
+from rgpr_lab.networks.recipes import LeNetRecipe, Recipe
 
 _CPU_EPOCHS = {
     "resnet18": {"cifar10": 20, "svhn": 40, "cifar100": 30},
@@ -54,9 +54,9 @@ class Profile:
         choice(f"architecture for {dataset}", architecture, ["auto", *valid])
         architecture = valid[0] if architecture == "auto" else architecture
         if self.name == "quick":
-            return Recipe("lenet", width=12, epochs=8, lr=3e-3, batch_size=64, shift=1, seed=seed)
+            return LeNetRecipe("lenet", 12, 8, lr=3e-3, batch_size=64, shift=1, seed=seed)
         if architecture == "lenet":
-            full = Recipe("lenet", width=32, epochs=100, schedule="steps", shift=2, seed=seed)
+            full: Recipe = LeNetRecipe("lenet", 32, 100, schedule="steps", shift=2, seed=seed)
             small = replace(full, epochs=6)
         else:
             resnet = architecture == "resnet18"

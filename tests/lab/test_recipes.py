@@ -10,7 +10,9 @@ from rgpr_lab.networks import architectures, noise, recipes
 from rgpr_lab.profiles import PROFILES
 
 CPU = torch.device("cpu")
-RECIPE = recipes.Recipe("lenet", width=2, epochs=3, batch_size=16, shift=2, flip=True, dropout=0.2)
+RECIPE = recipes.LeNetRecipe(
+    "lenet", width=2, epochs=3, batch_size=16, shift=2, flip=True, dropout=0.2, batch_norm=True
+)
 
 
 @pytest.fixture

@@ -35,9 +35,12 @@ def panel(profile: str, data: Splits, backbone: str) -> Panel:
         return Panel(alike)
     if (data.name, backbone) == ("mnist", "shallow"):
         return Panel({sizes[0]: epochs, len(data.train[0]): 16})
-    if backbone == "deep":  # each takes about an hour of one core
-        whole = {sizes[0]: epochs, len(data.train[0]): 8}
-        return Panel(whole if data.name == "cifar10" else alike, (POSTER_KEEP, _KEEPS[-1]))
+    if (data.name, backbone) == ("cifar10", "deep"):
+        # So few images for so many epochs let the plain CNN overfit, as the poster's does.
+        # A network that overfits needs much dropout, so the weakest is not tried.
+        return Panel({1250: 60, 5000: 60}, _KEEPS[:2])
+    if backbone == "deep":
+        return Panel(alike, (POSTER_KEEP, _KEEPS[-1]))
     return Panel(alike, (POSTER_KEEP,))
 
 

@@ -21,20 +21,24 @@ def mlp(*widths: int) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
-def lenet(classes: int = 10, width: int = 32, dropout: float = 0.0) -> nn.Sequential:
+def lenet(
+    classes: int = 10, width: int = 32, dropout: float = 0.0, batch_norm: bool = False
+) -> nn.Sequential:
     """The RGPR paper's LeNet for 28×28 grey images: 32, 64 and 1,024 units at width 32."""
 
     def block(fan_in: int, fan_out: int) -> nn.Sequential:
         filters = nn.Conv2d(fan_in, fan_out, 5, padding=2)
-        return nn.Sequential(filters, nn.BatchNorm2d(fan_out), nn.ReLU(), nn.MaxPool2d(2))
+        norm = nn.BatchNorm2d(fan_out) if batch_norm else nn.Identity()
+        return nn.Sequential(filters, norm, nn.ReLU(), nn.MaxPool2d(2))
 
     hidden = width**2
+    norm = nn.BatchNorm1d(hidden) if batch_norm else nn.Identity()
     return _named(
         block1=block(1, width),
         block2=block(width, 2 * width),
         flatten=nn.Flatten(),
         dropout1=nn.Dropout(dropout),
-        hidden=nn.Sequential(nn.Linear(98 * width, hidden), nn.BatchNorm1d(hidden), nn.ReLU()),
+        hidden=nn.Sequential(nn.Linear(98 * width, hidden), norm, nn.ReLU()),
         dropout2=nn.Dropout(dropout),
         head=nn.Linear(hidden, classes),
     )

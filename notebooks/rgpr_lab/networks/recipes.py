@@ -31,7 +31,7 @@ _VERSION = 1  # part of the cache key: raise it when the same recipe would train
 class Recipe:
     """Everything but the data that decides a trained network's weights."""
 
-    architecture: str  # "mlp", "lenet", "resnet18" or "densenet121"
+    architecture: str  # "mlp", "resnet18" or "densenet121"; "lenet" in a LeNetRecipe
     width: int
     epochs: int
     optimizer: str = "adam"  # or "sgd", with momentum 0.9
@@ -51,12 +51,10 @@ class Recipe:
         """The network's name in tables and figures."""
         name = {
             "mlp": f"MLP {self.depth}×{self.width}",
-            "lenet": f"LeNet {self.width}-{2 * self.width}-{self.width**2}",
             "resnet18": f"ResNet-18 of width {self.width}",
             "densenet121": f"DenseNet-BC-121 of growth {self.width}",
         }[self.architecture]
-        dropout = f", dropout {self.dropout}" if self.dropout else ""
-        return f"{name}{dropout}, {self.epochs} epochs"
+        return f"{name}, {self.epochs} epochs"
 
     def build(self, data: Splits) -> nn.Module:
         """The untrained network."""
@@ -64,8 +62,6 @@ class Recipe:
             if self.architecture == "mlp":
                 hidden = [self.width] * self.depth
                 return architectures.mlp(data.train[0].shape[1], *hidden, data.outputs)
-            if self.architecture == "lenet":
-                return architectures.lenet(data.outputs, self.width, self.dropout)
             builders = {
                 "resnet18": architectures.resnet18,
                 "densenet121": architectures.densenet121,
@@ -81,6 +77,10 @@ class Recipe:
         if progress < 0.1:
             return self.lr * (0.1 + 9 * progress)
         return self.lr * (1 + math.cos(math.pi * (progress - 0.1) / 0.9)) / 2
+
+    def augmented(self, x: Tensor) -> Tensor:
+        """A batch of training inputs, changed at random."""
+        return noise.augment(x, self.shift, self.flip)
 
     def loss(self, network: nn.Module, x: Tensor, y: Tensor, rows: int) -> Tensor:
         """What training minimises, on one batch out of `rows` examples."""
@@ -102,6 +102,32 @@ class Recipe:
         """The name of the trained network's file, which any change of recipe or data changes."""
         key = hashlib.sha256(self.describe(data).encode()).hexdigest()[:12]
         return f"{data.name}-{self.architecture}-{key}.safetensors"
+
+
+@dataclass(frozen=True)
+class LeNetRecipe(Recipe):
+    """The RGPR paper's LeNet, which has no BatchNorm, and sees only half of its images cropped."""
+
+    batch_norm: bool = False
+    cropped: float = 0.5
+
+    @property
+    def title(self) -> str:
+        """The network's name in tables and figures."""
+        name = f"LeNet {self.width}-{2 * self.width}-{self.width**2}"
+        norm = " with BatchNorm" if self.batch_norm else ""
+        dropout = f", dropout {self.dropout}" if self.dropout else ""
+        return f"{name}{norm}{dropout}, {self.epochs} epochs"
+
+    def build(self, data: Splits) -> nn.Module:
+        """The untrained network."""
+        with training.seeded(self.seed):
+            return architectures.lenet(data.outputs, self.width, self.dropout, self.batch_norm)
+
+    def augmented(self, x: Tensor) -> Tensor:
+        """A batch of training images, some of which are cropped."""
+        chosen = sent(torch.rand(len(x), 1, 1, 1) < self.cropped, x.device)
+        return torch.where(chosen, super().augmented(x), x)
 
 
 def trained(recipe: Recipe, data: Splits, device: torch.device) -> nn.Module:
@@ -216,7 +242,7 @@ def _train(recipe: Recipe, data: Splits, device: torch.device, path: Path) -> No
 
     def loss(x: Tensor, y: Tensor) -> Tensor:
         optimizer.param_groups[0]["lr"] = recipe.rate(next(steps) / (recipe.epochs * per_epoch))
-        x = noise.augment(x, recipe.shift, recipe.flip)
+        x = recipe.augmented(x)
         masks = noise.MasksFromCpu() if recipe.dropout else nullcontext()
         with torch.autocast(device.type if mixed else "cpu", torch.bfloat16, enabled=mixed), masks:
             return recipe.loss(network, x, y, rows)
