@@ -79,7 +79,7 @@ def dots(
         else:
             plots.percent(ax.xaxis)
             ax.locator_params(
-                axis="x", nbins=8 if len(panels) == 1 else 4 if len(panels) < 5 else 2
+                axis="x", nbins=8 if len(panels) == 1 else 4 if len(panels) < 4 else 2
             )
         if limits:
             ax.set_xlim(limits)
