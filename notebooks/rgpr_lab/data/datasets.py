@@ -190,10 +190,11 @@ def standard_split(name: str, values: NDArray[np.float64], split: int) -> tuple[
     return Splits("table", name, *parts), float(scale[-1])
 
 
-def blobs(seed: int = 0) -> Splits:
-    """Four Gaussian blobs in the plane, with 500 training points."""
+def blobs(seed: int = 0, centres: Tensor | None = None) -> Splits:
+    """Four Gaussian blobs in the plane, with 500 training points. By default they form a square."""
     generator = torch.Generator().manual_seed(seed)
-    centres = torch.tensor([[-2.0, -2.0], [2.0, -2.0], [-2.0, 2.0], [2.0, 2.0]])
+    if centres is None:
+        centres = torch.tensor([[-2.0, -2.0], [2.0, -2.0], [-2.0, 2.0], [2.0, 2.0]])
     y = torch.arange(1100) % 4
     x = centres[y] + 0.6 * torch.randn(1100, 2, generator=generator)
     return _split("blobs", "four blobs (synthetic)", (x[:500], y[:500]), (x[500:], y[500:]))
