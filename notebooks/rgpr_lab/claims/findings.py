@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
-from rgpr_lab.claims.measured import Measured
+from rgpr_lab.claims.measured import Measured, MissingError
 
 NUMBERS, DIRECTION, CONSTRUCTION = "the numbers agree", "the direction agrees", "by construction"
 INCONCLUSIVE, DIFFERS, MET, MISSED = "inconclusive", "differs", "met", "missed"
@@ -80,7 +81,11 @@ def directed(
         pattern: How to print them.
     """
     gain = pd.Series(gains(run), dtype=float)
-    errors = pd.DataFrame([pd.Series(gains(seed)) for seed in run.seeds]).sem().fillna(0)
+    by_seed = []
+    for seed in run.seeds:
+        with suppress(MissingError):  # further seeds may have run only some of the methods
+            by_seed.append(pd.Series(gains(seed)))
+    errors = pd.DataFrame(by_seed).sem().fillna(0)
     noise = (2 * errors).clip(lower=pd.Series(least, index=gain.index))
     rows = {}
     for name in gain.index:

@@ -79,7 +79,7 @@ def leads(results: pd.DataFrame, caption: str) -> None:
             own = (
                 (rows["experiment"] == "lead") & (rows["method"] == best) & (rows["inputs"] == kind)
             )
-            lower, upper = 100 * rows["value"][own].agg(["min", "max"])
+            lower, upper = 100 * _ends(rows[own])
             table[f"{case}: {kind}"] = {
                 "rgpr.fit": f"{scores['rgpr.fit']:.1f}",
                 "best rival": f"{best} {scores[best]:.1f}",
@@ -93,9 +93,14 @@ def intervals(results: pd.DataFrame, index: list[str], caption: str) -> None:
     results, table = results[results["experiment"] == "lead"], {}
     for keys, rows in results.groupby(index, sort=False):
         scale, decimals = _UNITS.get(rows["variant"].iloc[0], (100, 1))
-        lower, upper = scale * rows["value"].agg(["min", "max"])
+        lower, upper = scale * _ends(rows)
         table[", ".join(map(str, keys))] = _lead(lower, upper, decimals)
     _display(pd.DataFrame(table).T, f"{caption} {_PAIRED}", source(results))
+
+
+def _ends(rows: pd.DataFrame) -> pd.Series:
+    """The two ends of an interval, each as a mean over the seeds."""
+    return rows.groupby("metric")["value"].mean()[["lower", "upper"]]
 
 
 def _lead(lower: float, upper: float, decimals: int) -> dict[str, str]:

@@ -24,6 +24,10 @@ class Panel:
         """The most training images."""
         return max(self.epochs)
 
+    def at_largest(self) -> Panel:
+        """The same without the smaller training sizes."""
+        return replace(self, epochs={self.largest: self.epochs[self.largest]})
+
 
 def panel(profile: str, data: Splits, backbone: str) -> Panel:
     """What a profile does with `data` in Fig. 1."""
@@ -48,5 +52,4 @@ def at_one_size(profile: str, data: Splits, backbone: str) -> Panel:
     """What a profile does with `data` in Fig. 3 and in the tables."""
     if profile == "cpu":
         return Panel({len(data.train[0]): 8})
-    usual = panel(profile, data, backbone)
-    return replace(usual, epochs={usual.largest: usual.epochs[usual.largest]})
+    return panel(profile, data, backbone).at_largest()
