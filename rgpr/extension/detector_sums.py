@@ -109,8 +109,7 @@ class ClusterSums:
         values, vectors = eigen(without_products(rest.T @ rest / len(rest), rare))
         # Few rows leave most directions unseen, so the mean variance is added in each.
         whitening = vectors * (values + (values.mean().item() or 1.0)).rsqrt()
-        centres = centres @ whitening
-        return Clusters(whitening, centres, centres.square().sum(dim=1))
+        return Clusters(whitening, centres @ whitening)
 
 
 def _k_means(rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -60,15 +60,16 @@ class Clusters(Record):
 
     whitening: Tensor  # Of the rows' scatter about their centres.
     centres: Tensor  # They are whitened already, (clusters, k).
-    squares: Tensor  # Their squared lengths.
 
     def unit(self, summary: Tensor) -> Tensor:
         return functional.normalize(thinned(summary))
 
     def distance(self, unit: Tensor, classes: Tensor | None) -> Tensor:
-        z = unit @ self.whitening
-        nearest = torch.addmm(self.squares, z, self.centres.T, alpha=-2).argmin(dim=1)
-        return length(z - self.centres.index_select(0, nearest))
+        # Squared lengths lose their digits far from the origin, so we move it among the centres.
+        middle = self.centres.mean(dim=0)
+        z, centres = unit @ self.whitening - middle, self.centres - middle
+        nearest = torch.addmm(centres.square().sum(dim=1), z, centres.T, alpha=-2).argmin(dim=1)
+        return length(z - centres.index_select(0, nearest))
 
 
 class Fence(Record):

@@ -60,8 +60,7 @@ def _detectors(parts: list[tuple[str, str, State]], plan: Plan) -> Detectors:
         elif kind == "WeakLogit":
             mean = own["mean"]
         elif kind == "Neighbourhood":
-            centres = own["centres"].T.contiguous()
-            distances[name] = Clusters(own["whitening"], centres, own["squares"])
+            distances[name] = Clusters(own["whitening"], own["centres"].T.contiguous())
         elif kind.endswith("Direction"):
             shortest = own["shortest"].item() if own["longest"] > 1 else 0.0
             distances[name] = Direction(Whitening(own["whitening"], own["centres"]), shortest)
